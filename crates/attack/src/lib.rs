@@ -1,0 +1,1 @@
+//! Distinguishers, templates, guessing entropy and key rank.

@@ -1,0 +1,3 @@
+//! Accumulators and matrix products on SIMD, threads and CUDA.
+
+pub mod linalg;

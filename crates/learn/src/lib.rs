@@ -1,0 +1,1 @@
+//! Losses, networks, training and search.

@@ -1,0 +1,15 @@
+//! The one error type of the public API.
+
+/// Why a job could not run.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A file could not be read or written.
+    #[error(transparent)]
+    Traces(#[from] sidelight_traces::Error),
+    /// The request cannot be met with this data.
+    #[error("{0}")]
+    Request(String),
+}
+
+/// The result of a job.
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,11 @@
+//! Side-channel leakage evaluation with verdicts that can be defended.
+//!
+//! Each job has a module with a serializable description of the run, a function that carries it
+//! out, and a serializable result. The command line's flags are those same descriptions.
+
+mod context;
+mod error;
+
+pub use context::{Context, Device, Progress};
+pub use error::{Error, Result};
+pub use sidelight_traces as traces;

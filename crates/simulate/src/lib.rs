@@ -1,0 +1,1 @@
+//! Seeded synthetic devices with known ground truth.

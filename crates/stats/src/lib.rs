@@ -1,0 +1,1 @@
+//! Distributions in log space, corrections and power analysis.

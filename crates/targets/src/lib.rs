@@ -1,0 +1,1 @@
+//! Cipher intermediates and leakage models.
