@@ -1,0 +1,3 @@
+//! The statistics against independent references.
+
+mod distribution;
