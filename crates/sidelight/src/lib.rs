@@ -4,6 +4,7 @@
 //! out, and a serializable result. The command line's flags are those same descriptions.
 
 mod context;
+pub mod data;
 mod error;
 
 pub use context::{Context, Device, Progress};

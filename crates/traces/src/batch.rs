@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView2, CowArray, Ix2, s};
+use ndarray::{Array2, ArrayBase, ArrayView2, CowArray, CowRepr, Ix2, ShapeBuilder, s};
 use num_traits::AsPrimitive;
 use serde::{Deserialize, Serialize};
 
@@ -52,13 +52,37 @@ macro_rules! sample_types {
         /// Traces × samples. Each trace's samples are adjacent in memory; traces may be any distance apart.
         #[derive(Clone, Debug, PartialEq)]
         pub enum Batch<'a> {
-            $(#[doc = $name] $variant(CowArray<'a, $type, Ix2>),)*
+            // This is `CowArray`, spelled out so that an owned batch can stand for a borrowed one.
+            $(#[doc = $name] $variant(ArrayBase<CowRepr<'a, $type>, Ix2, $type>),)*
         }
 
         impl Batch<'_> {
             /// The type of the samples.
             pub fn sample_type(&self) -> SampleType {
                 match self { $(Self::$variant(_) => SampleType::$variant,)* }
+            }
+
+            /// A batch of zeros.
+            pub fn zeros(sample_type: SampleType, rows: usize, columns: usize) -> Batch<'static> {
+                match sample_type { $(SampleType::$variant => Array2::<$type>::zeros((rows, columns)).into(),)* }
+            }
+
+            /// Views native samples in place, if they are aligned. Rows start `stride` bytes apart.
+            pub(crate) fn lend(
+                sample_type: SampleType,
+                bytes: &[u8],
+                shape: (usize, usize),
+                stride: usize,
+            ) -> Option<Batch<'_>> {
+                let layout = shape.strides((stride / sample_type.bytes(), 1));
+                if shape.0 > 1 && !stride.is_multiple_of(sample_type.bytes()) {
+                    return None;
+                }
+                Some(match sample_type {
+                    $(SampleType::$variant => {
+                        ArrayView2::<$type>::from_shape(layout, bytemuck::try_cast_slice(bytes).ok()?).ok()?.into()
+                    })*
+                })
             }
         }
 
@@ -131,6 +155,26 @@ impl Batch<'_> {
     /// The same samples, no longer borrowed.
     pub fn into_owned(self) -> Batch<'static> {
         with_samples!(self, values => values.into_owned().into())
+    }
+
+    /// One trace's samples as native bytes.
+    pub fn row_bytes(&self, row: usize) -> &[u8] {
+        with_samples!(self, values => bytemuck::cast_slice(values.row(row).to_slice().expect("samples are adjacent")))
+    }
+
+    /// All samples of a batch made by [`Batch::zeros`], as native bytes.
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        with_samples!(self, values => bytemuck::cast_slice_mut(values.as_slice_mut().expect("rows are adjacent")))
+    }
+
+    /// Copies a batch of the same type into one made by [`Batch::zeros`], from a given row and column on.
+    pub(crate) fn paste(&mut self, part: &Batch<'_>, row: usize, column: usize) {
+        let (size, columns) = (self.sample_type().bytes(), self.columns());
+        let bytes = self.bytes_mut();
+        for index in 0..part.rows() {
+            let source = part.row_bytes(index);
+            bytes[((row + index) * columns + column) * size..][..source.len()].copy_from_slice(source);
+        }
     }
 
     /// A copy in double precision.

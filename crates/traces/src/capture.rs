@@ -1,11 +1,12 @@
 //! A trace set with what is known of each trace.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use crate::TraceSet;
+use crate::{Field, Pipeline, TraceSet};
 
 /// One variable that puts each trace in a class.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +60,12 @@ pub struct Capture<'a> {
     pub rejected: Vec<usize>,
     /// What was decided or noticed while opening the data, for the user to read.
     pub notes: Vec<String>,
+    /// Further per-trace data, such as masks. No analysis reads it; writers keep it.
+    pub fields: Vec<Field>,
+    /// The preprocessing that `traces` went through, ready to be applied to other traces.
+    pub steps: Pipeline,
+    /// Every file that was read.
+    pub inputs: Vec<PathBuf>,
 }
 
 impl<'a> Capture<'a> {
@@ -75,6 +82,9 @@ impl<'a> Capture<'a> {
             key: None,
             rejected: Vec::new(),
             notes: Vec::new(),
+            fields: Vec::new(),
+            steps: Pipeline::default(),
+            inputs: Vec::new(),
         }
     }
 }
