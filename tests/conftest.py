@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -41,3 +42,36 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the public traces in ../shared/traces are absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("Chromium is not on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    """Opens a report, with its figures drawn. A script error, a dialog or any request fails the test."""
+    context = browser.new_context(viewport={"width": 1100, "height": 900}, offline=True)
+    faults = []
+
+    def call(path):
+        address = (tmp_path / path).as_uri()
+        page = context.new_page()
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url != address and faults.append(request.url))
+        page.goto(address)
+        page.evaluate("new Promise(requestAnimationFrame)")
+        assert not faults
+        assert page.locator(".plot canvas").count() == page.locator(".plot").count()
+        return page
+
+    yield call
+    context.close()
+    assert not faults
