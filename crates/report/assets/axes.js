@@ -49,7 +49,7 @@ const shorten = (label) => (label.length > 32 ? `${label.slice(0, 31)}…` : lab
 
 function axisOptions(axis, horizontal, whole) {
   const named = axis.categories.length > 0;
-  const spacing = horizontal ? (named ? widest(axis.categories.map(shorten)) + 10 : 70) : named ? 14 : 32;
+  const spacing = horizontal ? (named ? widest(axis.categories.map(shorten)) + 10 : 70) : named ? 14 : axis.log ? 24 : 32;
   const splits = (plot, _, low, high) => {
     const pixels = horizontal ? plot.width - 80 : plot.height - 60;
     return ticks(axis, low, high, Math.max(2, pixels / spacing), whole);
@@ -61,9 +61,9 @@ function axisOptions(axis, horizontal, whole) {
     font: FONT,
     stroke: "#566272",
     gap: 3,
-    // uPlot draws no axis whose span it finds no increment for, though the splits are ours.
-    incrs: (_plot, _axis, low, high) => [high - low],
-    space: 1,
+    // The splits are ours, but uPlot draws no axis unless it finds an increment that it likes.
+    incrs: [5],
+    space: 0,
     splits,
     values: (_, splits) => splits.map((tick) => shorten(formatUnits(axis, tick, 10))),
     size: horizontal ? 24 : (_, labels) => Math.max(34, Math.ceil(widest(labels ?? [])) + 12),
