@@ -160,3 +160,33 @@ impl Tally<'_> {
         }
     }
 }
+
+/// How the whole key's rank falls as traces are added. Ranks are log2(1 + rank), to about a bit.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct KeyCurve {
+    /// The numbers of traces.
+    pub traces: Vec<usize>,
+    /// The median over the orderings.
+    pub log2_rank: Vec<f64>,
+    /// The range of the middle 80% of the orderings.
+    pub log2_rank_range: Vec<[f64; 2]>,
+    /// The share of orderings in which every part is first.
+    pub success_rate: Vec<f64>,
+    /// Its 95% interval.
+    pub success_rate_interval: Vec<[f64; 2]>,
+}
+
+impl Tally<'_> {
+    /// The curve, where the ranks are those of whole keys.
+    pub fn key_curve(&self) -> KeyCurve {
+        let quantiles = |index: usize| {
+            let mut bits: Vec<f64> = self.at(index).map(|rank| (1.0 + rank).log2()).collect();
+            bits.sort_unstable_by(f64::total_cmp);
+            let at = |share: f64| bits[(share * (bits.len() - 1) as f64).round() as usize];
+            (at(0.5), [at(0.1), at(0.9)])
+        };
+        let (log2_rank, log2_rank_range) = (0..self.counts.len()).map(quantiles).unzip();
+        let Guessing { traces, success_rate, success_rate_interval, .. } = self.guessing();
+        KeyCurve { traces, log2_rank, log2_rank_range, success_rate, success_rate_interval }
+    }
+}

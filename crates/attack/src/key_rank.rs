@@ -5,6 +5,8 @@
 //! parts' least and greatest `e`, so only the bins that close to 0 are in doubt: the lower bound
 //! takes their keys as worse than the true one, and the upper bound as better.
 
+use sidelight_kernels::vectorized;
+
 /// The first and the finest number of bins. The finest takes about 20 ms for 16 bytes.
 const BINS: (f64, f64) = (64.0, 32_768.0);
 
@@ -45,7 +47,7 @@ pub fn key_rank(scores: &[impl AsRef<[f64]>], truth: &[usize], bits: f64) -> [f6
     loop {
         // A power of two divides exactly, so that scores on a grid, such as whole numbers, have no error.
         let width = (reach / bins).max(f64::MIN_POSITIVE).log2().ceil().exp2();
-        let [low, high] = pulp::Arch::new().dispatch(
+        let [low, high] = vectorized(
             #[inline(always)]
             || bounds_at(&leads, width, ties),
         );

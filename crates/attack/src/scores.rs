@@ -5,6 +5,7 @@ use std::f64::consts::LN_2;
 use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 use serde::Serialize;
+use sidelight_kernels::vectorized;
 use sidelight_stats::distribution::student;
 
 use crate::guessing::{Guessing, Orderings, Tally};
@@ -23,6 +24,12 @@ pub fn rank(scores: &[f64], candidate: usize) -> f64 {
         scores.iter().map(|&score| u64::from(score > own) + u64::from(score >= own)).sum()
     };
     (halves - 1) as f64 / 2.0
+}
+
+/// The first of the best candidates.
+pub fn best(scores: &[f64]) -> usize {
+    (1..scores.len())
+        .fold(0, |best, at| if scores[at] > scores[best].max(f64::NEG_INFINITY) { at } else { best })
 }
 
 /// Each candidate's probability, from log-likelihoods and an even prior.
@@ -64,7 +71,7 @@ impl Scores {
     }
 
     #[inline(always)]
-    fn row(&self, trace: usize) -> &[f32] {
+    pub(crate) fn row(&self, trace: usize) -> &[f32] {
         self.0.row(trace).to_slice().unwrap_or_default()
     }
 
@@ -76,7 +83,7 @@ impl Scores {
         mut visit: impl FnMut(usize, &[f64]),
     ) {
         let (mut order, mut totals, mut done) = (order.into_iter(), vec![0.0; self.0.ncols()], 0);
-        pulp::Arch::new().dispatch(
+        vectorized(
             #[inline(always)]
             || {
                 for (index, &count) in counts.iter().enumerate() {

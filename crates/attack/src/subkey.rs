@@ -1,6 +1,7 @@
 //! One key byte, as a set of traces lets it be guessed.
 
 use ndarray::{Array2, ArrayView2, Zip};
+use rayon::prelude::*;
 use sidelight_targets::{Inputs, Model, Target};
 
 use crate::{Error, Result, Scores};
@@ -57,7 +58,7 @@ impl Subkey {
                 truth: keys.first().map(|key| key[key_byte]),
             })
         };
-        bytes.iter().map(one).collect()
+        bytes.par_iter().map(one).collect::<Vec<_>>().into_iter().collect()
     }
 
     /// The same for some of the traces.
@@ -68,6 +69,10 @@ impl Subkey {
     /// Whether the input changes between traces. If not, no guess can be told from another by correlation.
     pub fn varies(&self) -> bool {
         self.operands.iter().any(|(input, _)| *input != self.operands[0].0)
+    }
+
+    pub(crate) fn is_masked(&self) -> bool {
+        self.operands.iter().fold(0, |all, (_, mask)| all | mask) != 0
     }
 
     /// The target's value in one trace.

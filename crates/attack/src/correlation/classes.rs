@@ -1,0 +1,178 @@
+//! The pass for a cipher's target: sums by input byte, on the accumulator that detection uses.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use rayon::prelude::*;
+use sidelight_kernels::{ClassSums, Grouping, Shape, Sweep, spans, sweep, vectorized};
+use sidelight_traces::{Batch, SampleType, TraceSet};
+
+use super::walsh::{Predictor, Tile};
+use super::{Coverage, LANES, Level, Strip, Visit};
+use crate::{Resources, Result, Subkey};
+
+/// The accumulator is read this many columns at a time.
+const CHUNK: usize = 2 * LANES;
+
+pub fn scan(
+    subkeys: &[Subkey],
+    levels: &[Level],
+    set: &dyn TraceSet,
+    resources: Resources,
+    visit: Visit,
+) -> Result<Coverage> {
+    let predictors: Vec<_> = subkeys.par_iter().map(|subkey| Predictor::new(subkey, levels)).collect();
+    let mut variables = Vec::new();
+    for (part, predictor) in predictors.iter().enumerate() {
+        variables.push((part, 0));
+        variables.extend((0..8).filter(|_| predictor.masked).map(|bit| (part, 1 << bit)));
+    }
+    let shapes =
+        (0..variables.len()).map(|index| Shape { classes: 256, degree: 1, totals: index == 0 }).collect();
+    let pass = Pass {
+        subkeys,
+        predictors,
+        variables,
+        shapes,
+        sample_type: set.sample_type(),
+        traces: set.traces(),
+        visit,
+    };
+    Ok(Coverage::sum(sweep(set, &pass, resources.memory, resources.advance)?))
+}
+
+struct Pass<'a> {
+    subkeys: &'a [Subkey],
+    predictors: Vec<Predictor>,
+    /// Each variable's part, and the bit that a trace's mask must have to count in it. A part's first takes all.
+    variables: Vec<(usize, u8)>,
+    shapes: Vec<Shape>,
+    sample_type: SampleType,
+    traces: usize,
+    visit: Visit<'a>,
+}
+
+/// Brings a chunk of columns to mean 0 and norm 1.
+struct Standard {
+    columns: Range<usize>,
+    mean: [f64; CHUNK],
+    scale: [f64; CHUNK],
+}
+
+impl Standard {
+    /// Calls `store(input, sums)` with the standardised sums of each class of a variable.
+    #[inline(always)]
+    fn read(&self, sums: &ClassSums, variable: usize, mut store: impl FnMut(usize, [f32; CHUNK])) {
+        let mut raw = [0.0; CHUNK];
+        for (input, &count) in sums.counts(variable).iter().enumerate() {
+            if count == 0 {
+                store(input, [0.0; CHUNK]);
+                continue;
+            }
+            sums.read_class(variable, input, 1, self.columns.clone(), &mut raw[..self.columns.len()]);
+            let standard = |at: usize| ((raw[at] - count as f64 * self.mean[at]) * self.scale[at]) as f32;
+            store(input, from_fn(|at| if self.scale[at] > 0.0 { standard(at) } else { 0.0 }));
+        }
+    }
+
+    /// Fills the tiles of both halves of the chunk for a part whose variables start at `variable`.
+    #[inline(always)]
+    fn fill(&self, sums: &ClassSums, variable: usize, [left, right]: &mut [Vec<Tile>; 2], masked: bool) {
+        // Tile 8 keeps the plain sums, from which those with a mask bit set are taken twice.
+        let all = if masked { 8 } else { 0 };
+        self.read(sums, variable, |input, sums| {
+            left[all].0[input] = from_fn(|lane| sums[lane]);
+            right[all].0[input] = from_fn(|lane| sums[LANES + lane]);
+        });
+        for bit in 0..all {
+            self.read(sums, variable + 1 + bit, |input, ones| {
+                left[bit].0[input] = from_fn(|lane| left[all].0[input][lane] - 2.0 * ones[lane]);
+                right[bit].0[input] = from_fn(|lane| right[all].0[input][lane] - 2.0 * ones[LANES + lane]);
+            });
+        }
+    }
+}
+
+impl Sweep for Pass<'_> {
+    type State = ClassSums;
+    type Block = Vec<Grouping>;
+    type Output = Coverage;
+
+    fn bytes_per_column(&self) -> usize {
+        self.shapes.iter().map(|shape| shape.bytes_per_column(self.sample_type, self.traces)).sum()
+    }
+
+    fn classes(&self) -> usize {
+        256
+    }
+
+    fn start(&self, columns: Range<usize>) -> ClassSums {
+        ClassSums::new(self.sample_type, columns.len(), &self.shapes)
+    }
+
+    fn prepare(&self, rows: Range<usize>) -> Vec<Grouping> {
+        let group = |&(part, bit): &(usize, u8)| {
+            let label = |&(input, mask): &(u8, u8)| if mask & bit == bit { input.into() } else { 256 };
+            Grouping::new(
+                256,
+                &self.subkeys[part].operands[rows.clone()].iter().map(label).collect::<Vec<_>>(),
+            )
+        };
+        self.variables.iter().map(group).collect()
+    }
+
+    fn update(&self, sums: &mut ClassSums, groupings: &Vec<Grouping>, batch: &Batch) {
+        sums.update(batch, groupings);
+    }
+
+    fn merge(&self, sums: &mut ClassSums, later: ClassSums) {
+        sums.merge(&later);
+    }
+
+    fn finish(&self, columns: Range<usize>, sums: ClassSums) -> Coverage {
+        let all = 0..columns.len();
+        let mean: Vec<f64> =
+            sums.total(0, 1, all.clone()).iter().map(|sum| sum / self.traces as f64).collect();
+        let norm = |(squares, mean): (&f64, &f64)| match squares - self.traces as f64 * mean * mean {
+            centred if centred < 0.0 => 0.0,
+            centred => centred.sqrt(),
+        };
+        let norms: Vec<f64> = sums.total(0, 2, all.clone()).iter().zip(&mean).map(norm).collect();
+
+        let most_tiles = if self.variables.len() > self.predictors.len() { 9 } else { 1 };
+        let buffers = || {
+            (
+                [(); 2].map(|()| vec![Tile::ZERO; most_tiles]),
+                vec![[0.0; LANES]; self.predictors[0].inverse_norms.len()],
+            )
+        };
+        let chunks: Vec<_> = spans(all, CHUNK).collect();
+        chunks.into_par_iter().with_min_len(4).for_each_init(buffers, |(tiles, correlations), chunk| {
+            let usable = |at: usize| chunk.clone().nth(at).filter(|&column| norms[column].is_normal());
+            let standard = Standard {
+                columns: chunk.clone(),
+                mean: from_fn(|at| usable(at).map_or(0.0, |column| mean[column])),
+                scale: from_fn(|at| usable(at).map_or(0.0, |column| norms[column].recip())),
+            };
+            for (variable, &(part, _)) in self.variables.iter().enumerate().filter(|(_, (_, bit))| *bit == 0)
+            {
+                let predictor = &self.predictors[part];
+                vectorized(
+                    #[inline(always)]
+                    || standard.fill(&sums, variable, tiles, predictor.masked),
+                );
+                for (half, tiles) in spans(chunk.clone(), LANES).zip(tiles.iter_mut()) {
+                    predictor.correlate(&mut tiles[..if predictor.masked { 8 } else { 1 }], correlations);
+                    (self.visit)(&Strip {
+                        part,
+                        columns: columns.start + half.start..columns.start + half.end,
+                        correlations,
+                        trace_norms: &norms[half],
+                        inverse_norms: &predictor.inverse_norms,
+                    });
+                }
+            }
+        });
+        Coverage::of(&norms)
+    }
+}

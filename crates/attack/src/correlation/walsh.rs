@@ -1,0 +1,146 @@
+//! From sums by input byte to all 256 guesses' covariances, by the Walsh–Hadamard transform.
+//!
+//! Every level is a weighted sum of the target's bits, and bit b is ½ − ½·s_b(x ⊕ k)·σ_b, where
+//! s_b = ±1 is that bit of the table and σ_b = ±1 that of the mask. Against centred traces the
+//! constant drops out, which leaves Σ_x s_b(x ⊕ k)·t_b(x), with t_b(x) the sum of σ_b·trace over
+//! the traces with input x. That is a convolution over XOR, so it is a product of transforms.
+//! With no mask all t_b are the same, and one transform serves.
+
+use std::array::from_fn;
+
+use sidelight_kernels::vectorized;
+
+use super::{LANES, Lanes, Level};
+use crate::Subkey;
+
+/// One row for each value of a byte.
+#[derive(Clone)]
+#[repr(C, align(64))]
+pub struct Tile(pub [Lanes; 256]);
+
+impl Tile {
+    pub const ZERO: Self = Self([[0.0; LANES]; 256]);
+}
+
+#[inline(always)]
+fn butterfly(a: Lanes, b: Lanes) -> (Lanes, Lanes) {
+    (from_fn(|lane| a[lane] + b[lane]), from_fn(|lane| a[lane] - b[lane]))
+}
+
+/// Two of the transform's eight stages, in one trip through the tile.
+#[inline(always)]
+fn two_stages<const STRIDE: usize>(rows: &mut [Lanes; 256]) {
+    for group in 0..64 {
+        let at = [0, 1, 2, 3].map(|quarter| (group / STRIDE * 4 + quarter) * STRIDE + group % STRIDE);
+        let ((a, b), (c, d)) = (butterfly(rows[at[0]], rows[at[1]]), butterfly(rows[at[2]], rows[at[3]]));
+        (rows[at[0]], rows[at[2]]) = butterfly(a, c);
+        (rows[at[1]], rows[at[3]]) = butterfly(b, d);
+    }
+}
+
+fn transform(rows: &mut [Lanes; 256]) {
+    vectorized(
+        #[inline(always)]
+        || {
+            two_stages::<1>(rows);
+            two_stages::<4>(rows);
+            two_stages::<16>(rows);
+            two_stages::<64>(rows);
+        },
+    );
+}
+
+/// What one subkey's hypotheses need for finishing.
+pub struct Predictor {
+    /// Whether there is a tile for each bit of the mask, rather than one in all.
+    pub masked: bool,
+    /// For each level, the tiles that it draws on, each with its spectrum.
+    terms: Vec<Vec<(usize, [f32; 256])>>,
+    /// Level × guess.
+    pub inverse_norms: Vec<f32>,
+}
+
+impl Predictor {
+    pub fn new(subkey: &Subkey, levels: &[Level]) -> Self {
+        let masked = subkey.is_masked();
+        let sign = |value: u8, bit: usize| if bit < 8 && value >> bit & 1 == 1 { 1.0 } else { -1.0 };
+        let mut spectra = subkey.table.map(|value| from_fn(|bit| sign(value, bit) / 512.0));
+        transform(&mut spectra);
+        let terms = |level: &Level| {
+            let term = |bit: usize, input: usize| f32::from(level.of(1 << bit)) * spectra[input][bit];
+            if masked {
+                (0..8)
+                    .filter(|bit| level.of(1 << bit) > 0)
+                    .map(|bit| (bit, from_fn(|input| term(bit, input))))
+                    .collect()
+            } else {
+                vec![(0, from_fn(|input| (0..8).map(|bit| term(bit, input)).sum()))]
+            }
+        };
+        Self {
+            masked,
+            terms: levels.iter().map(terms).collect(),
+            inverse_norms: inverse_norms(subkey, levels, masked),
+        }
+    }
+
+    /// Turns tiles of standardised sums, which it overwrites, into level × guess correlations.
+    pub fn correlate(&self, tiles: &mut [Tile], correlations: &mut [Lanes]) {
+        tiles.iter_mut().for_each(|tile| transform(&mut tile.0));
+        let levels =
+            self.terms.iter().zip(correlations.as_chunks_mut::<256>().0).zip(self.inverse_norms.chunks(256));
+        for ((terms, rows), inverse_norms) in levels {
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (index, (tile, spectrum)) in terms.iter().enumerate() {
+                        for ((row, sums), factor) in rows.iter_mut().zip(&tiles[*tile].0).zip(spectrum) {
+                            let before = if index == 0 { [0.0; LANES] } else { *row };
+                            *row = from_fn(|lane| before[lane] + sums[lane] * factor);
+                        }
+                    }
+                    transform(rows);
+                    for (row, factor) in rows.iter_mut().zip(inverse_norms) {
+                        *row = from_fn(|lane| row[lane] * factor);
+                    }
+                },
+            );
+        }
+    }
+}
+
+/// 1 / √Σ(h − h̄)² for each level and guess, over the traces at hand, or 0 where h is constant.
+fn inverse_norms(subkey: &Subkey, levels: &[Level], masked: bool) -> Vec<f32> {
+    let mut counts = vec![[0u32; 256]; if masked { 256 } else { 1 }];
+    let mut sums = vec![[[0.0f64; 256]; 2]; levels.len()];
+    // A count fits 32 bits, and whole numbers in the sums stay exact up to 2³⁷ traces.
+    for operands in subkey.operands.chunks(u32::MAX as usize) {
+        operands.iter().for_each(|&(input, mask)| counts[usize::from(mask)][usize::from(input)] += 1);
+        for input in 0..256 {
+            let values: [u8; 256] = from_fn(|guess| subkey.table[input ^ guess]);
+            for (mask, counts) in counts.iter_mut().enumerate().filter(|(_, counts)| counts[input] > 0) {
+                let count = f64::from(std::mem::take(&mut counts[input]));
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        for (level, [sums, squares]) in levels.iter().zip(&mut sums) {
+                            let predictions: [u8; 256] =
+                                from_fn(|guess| level.of(values[guess] ^ mask as u8));
+                            for (guess, prediction) in predictions.into_iter().map(f64::from).enumerate() {
+                                sums[guess] += count * prediction;
+                                squares[guess] += count * prediction * prediction;
+                            }
+                        }
+                    },
+                );
+            }
+        }
+    }
+    let traces = subkey.operands.len() as f64;
+    let inverse = |(sum, squares): (&f64, &f64)| match squares - sum * (sum / traces) {
+        // Whole numbers that are not all equal give at least ½.
+        centred if centred > 0.25 => centred.sqrt().recip() as f32,
+        _ => 0.0,
+    };
+    sums.iter().flat_map(|[sums, squares]| sums.iter().zip(squares).map(inverse)).collect()
+}
