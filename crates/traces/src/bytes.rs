@@ -8,17 +8,35 @@ use std::path::Path;
 use std::sync::Arc;
 
 use memmap2::Mmap;
+use rust_hdf5::{H5Type, MappedView};
 
-use crate::Result;
 use crate::error::{invalid, refuse};
+use crate::{Result, Sample};
 
 /// Smaller files are cheaper to read than to map.
 const SMALLEST_MAPPING: u64 = 128 << 10;
 /// A spool moves to a temporary file beyond this size.
 const LARGEST_SPOOL_IN_MEMORY: usize = 1 << 20;
 
+/// A read-only mapping of a file.
+trait Mapping: Send + Sync {
+    fn bytes(&self) -> &[u8];
+}
+
+impl Mapping for Mmap {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+impl<T: H5Type + Sample> Mapping for MappedView<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+}
+
 enum Storage {
-    Mapped(Mmap),
+    Mapped(Box<dyn Mapping>),
     Memory(Vec<u8>),
 }
 
@@ -50,7 +68,16 @@ impl Bytes {
         // SAFETY: the mapping is read-only and only ever read as plain numbers, so no content is invalid.
         // Like any reader that maps, we rely on no other program cutting the file short meanwhile.
         let mapping = unsafe { Mmap::map(file)? };
-        Ok(Self { range: 0..mapping.len(), storage: Arc::new(Storage::Mapped(mapping)) })
+        Ok(Self::of_mapping(Box::new(mapping)))
+    }
+
+    /// An HDF5 dataset that lies in one piece.
+    pub(crate) fn of_view<T: H5Type + Sample>(view: MappedView<T>) -> Self {
+        Self::of_mapping(Box::new(view))
+    }
+
+    fn of_mapping(mapping: Box<dyn Mapping>) -> Self {
+        Self { range: 0..mapping.bytes().len(), storage: Arc::new(Storage::Mapped(mapping)) }
     }
 
     /// The `length` bytes from `start`, if the file holds them.
@@ -70,25 +97,29 @@ impl Bytes {
         self.part(start, self.len().saturating_sub(start))
     }
 
-    /// The `N` bytes at an offset.
-    pub(crate) fn array<const N: usize>(&self, start: usize) -> Result<[u8; N]> {
-        let bytes = self.get(start..).and_then(|rest| rest.first_chunk());
-        bytes
-            .copied()
-            .ok_or_else(|| invalid(format!("the file is cut short inside a header, at offset {start}")))
+    /// Reads a header's numbers in the given byte order.
+    pub(crate) fn numbers(&self, big_endian: bool) -> Numbers<'_> {
+        Numbers { bytes: self, big_endian }
     }
 
     /// Gives a range's pages back to the system. Reading them again maps them again.
     pub(crate) fn release(&self, range: Range<usize>) {
         #[cfg(unix)]
-        if let Storage::Mapped(mapping) = &*self.storage {
-            let (start, end) = (self.range.start + range.start, self.range.start + range.end.min(self.len()));
-            if start < end {
-                // SAFETY: the mapping is shared and read-only, so dropped pages come back with the same content.
-                let _ = unsafe {
-                    mapping.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start)
-                };
-            }
+        if let Storage::Mapped(_) = &*self.storage
+            && let Some(bytes @ [_, ..]) = self.get(range.start..range.end.min(self.len()))
+        {
+            // SAFETY: the page size is always there to be asked for.
+            let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+            let lead = bytes.as_ptr().addr() % page;
+            // SAFETY: a mapping consists of whole pages, so the range lies inside it. It is a read-only
+            // mapping of a file, so dropped pages come back with the same content.
+            unsafe {
+                libc::madvise(
+                    bytes.as_ptr().wrapping_sub(lead).cast_mut().cast(),
+                    lead + bytes.len(),
+                    libc::MADV_DONTNEED,
+                )
+            };
         }
     }
 
@@ -103,7 +134,7 @@ impl Deref for Bytes {
 
     fn deref(&self) -> &[u8] {
         match &*self.storage {
-            Storage::Mapped(mapping) => &mapping[self.range.clone()],
+            Storage::Mapped(mapping) => &mapping.bytes()[self.range.clone()],
             Storage::Memory(bytes) => &bytes[self.range.clone()],
         }
     }
@@ -112,6 +143,66 @@ impl Deref for Bytes {
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Self {
         Self { range: 0..bytes.len(), storage: Arc::new(Storage::Memory(bytes)) }
+    }
+}
+
+/// See [`Bytes::numbers`].
+#[derive(Clone, Copy)]
+pub(crate) struct Numbers<'a> {
+    pub bytes: &'a [u8],
+    pub big_endian: bool,
+}
+
+impl Numbers<'_> {
+    /// The unsigned number of `size` bytes, at most 8, at an offset.
+    fn bits(self, offset: usize, size: usize) -> Result<u64> {
+        let bytes = self.bytes.get(offset..).and_then(|rest| rest.get(..size));
+        let bytes = bytes.ok_or_else(|| invalid("the file is cut short inside a header"))?;
+        let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
+        Ok(if self.big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rev().fold(0, append) })
+    }
+
+    /// A count, offset or code of `size` bytes, at most 8.
+    pub fn count(self, offset: usize, size: usize) -> Result<usize> {
+        self.bits(offset, size)?.try_into().map_err(invalid)
+    }
+
+    pub fn f32(self, offset: usize) -> Result<f64> {
+        Ok(f32::from_bits(self.bits(offset, 4)? as u32).into())
+    }
+
+    pub fn f64(self, offset: usize) -> Result<f64> {
+        Ok(f64::from_bits(self.bits(offset, 8)?))
+    }
+}
+
+/// Refuses data that would grow more than real traces ever do, before anything is allocated for it.
+pub(crate) fn check_expansion(stored: usize, expanded: usize, most_times: usize) -> Result<()> {
+    if expanded > 256 << 20 && expanded / most_times > stored {
+        refuse!(
+            "{stored} stored bytes claim to hold {expanded}, beyond the limit of {most_times} times as many"
+        );
+    }
+    Ok(())
+}
+
+/// Unpacks a stream of `stored` bytes that claims to hold `length`.
+pub(crate) fn unpack(stream: impl io::Read, stored: usize, length: usize) -> Result<Bytes> {
+    check_expansion(stored, length, 200)?;
+    let mut spool = Spool::default();
+    // Asking for one byte more reaches the checksum at the stream's end.
+    let mut stream = io::BufReader::with_capacity(length.clamp(1, 512 << 10), stream.take(length as u64 + 1));
+    let unpacked =
+        io::copy(&mut stream, &mut spool).map_err(|cause| invalid(format!("cannot unpack it: {cause}")))?;
+    if unpacked != length as u64 {
+        refuse!("the compressed data does not unpack to the {length} bytes that it claims");
+    }
+    spool.finish().map_err(invalid)
+}
+
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -17,7 +17,7 @@ fn intern<T: Copy + Eq + Hash>(
 ) -> (Vec<u32>, Vec<T>) {
     let (mut distinct, mut known) = (Vec::new(), HashMap::new());
     // Labels are mostly few, so a small table in front of the map spares nearly all hashing.
-    let mut recent = vec![None; 1 << 12];
+    let mut recent = [None; 1 << 12];
     let classes = items.map(|item| {
         let recent = &mut recent[slot(item) % (1 << 12)];
         match *recent {

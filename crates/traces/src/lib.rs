@@ -20,9 +20,11 @@ mod preprocess;
 mod role;
 mod set;
 mod text;
+mod tiled;
 mod transposed;
 mod views;
 mod volts;
+mod write;
 
 pub use batch::{Batch, Sample, SampleType};
 pub use capture::{Capture, Labels, SampleAxis};
@@ -36,3 +38,4 @@ pub use role::Role;
 pub use set::TraceSet;
 pub use text::byte_rows::is_written_key;
 pub use views::{Shared, row_blocks, window};
+pub use write::{Written, write, write_ascad};

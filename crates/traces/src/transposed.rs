@@ -1,34 +1,32 @@
 //! Sets that are stored samples × traces, as Fortran order and MATLAB store them.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
+use crate::tiled::tiled;
 use crate::views::Shared;
 use crate::{Batch, Result, SampleType, TraceSet};
 
 /// Sets above this size give their pages back while they are read.
 const LARGEST_RESIDENT: usize = 128 << 20;
-/// How much of such a set is gathered in one sweep of the file.
-const BAND_BYTES: usize = 48 << 20;
-const BANDS_KEPT: usize = 4;
 /// The stored rows that are turned at once: their cache lines must stay in the first-level cache.
 const STRIP: usize = 64;
 
-pub(crate) fn transposed(stored: Shared) -> Shared {
-    Arc::new(Transposed { stored, bands: Mutex::default() })
-}
+/// Neighbouring samples that are gathered together, when a large set is read in tiles.
+const TILE_WIDTH: usize = 512;
 
-/// Some whole traces, gathered from all over the file.
-struct Band {
-    rows: Range<usize>,
-    samples: Range<usize>,
-    values: OnceLock<Result<Batch<'static>, String>>,
+pub(crate) fn transposed(stored: Shared) -> Shared {
+    let set = Transposed { stored };
+    // A sweep of the file maps a page for each sample however few traces it takes, so small reads share one.
+    if set.is_large() && set.samples() > STRIP {
+        tiled(Arc::new(set), usize::MAX, TILE_WIDTH)
+    } else {
+        Arc::new(set)
+    }
 }
 
 struct Transposed {
     stored: Shared,
-    /// The most recently used is last.
-    bands: Mutex<Vec<Arc<Band>>>,
 }
 
 impl Transposed {
@@ -55,19 +53,6 @@ impl Transposed {
             }
         }
         Ok(batch)
-    }
-
-    fn band(&self, rows: Range<usize>, samples: Range<usize>) -> Arc<Band> {
-        let mut bands = self.bands.lock().expect("no reader panics with the lock");
-        let band = match bands.iter().position(|band| band.rows == rows && band.samples == samples) {
-            Some(index) => bands.remove(index),
-            None => Arc::new(Band { rows, samples, values: OnceLock::new() }),
-        };
-        if bands.len() == BANDS_KEPT {
-            bands.remove(0);
-        }
-        bands.push(band.clone());
-        band
     }
 }
 
@@ -102,21 +87,6 @@ impl TraceSet for Transposed {
         if rows.is_empty() || samples.is_empty() {
             return Ok(Batch::zeros(self.sample_type(), rows.len(), samples.len()));
         }
-        let height = BAND_BYTES / (samples.len() * self.sample_type().bytes());
-        if !self.is_large() || rows.len() >= height / 2 || samples.len() < STRIP {
-            return self.gather(rows, samples);
-        }
-        // A sweep maps a page for each sample however few traces it takes, so small reads share one.
-        let mut batch = Batch::zeros(self.sample_type(), rows.len(), samples.len());
-        for start in (rows.start / height * height..rows.end).step_by(height) {
-            let band = self.band(start..self.traces().min(start + height), samples.clone());
-            let gather =
-                || self.gather(band.rows.clone(), samples.clone()).map_err(|error| error.to_string());
-            let values = band.values.get_or_init(gather).as_ref().map_err(crate::error::invalid)?;
-            let wanted = rows.start.max(start)..rows.end.min(band.rows.end);
-            let part = values.slice(wanted.start - start..wanted.end - start, 0..samples.len());
-            batch.paste(&part, wanted.start - rows.start, 0);
-        }
-        Ok(batch)
+        self.gather(rows, samples)
     }
 }

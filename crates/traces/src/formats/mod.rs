@@ -1,6 +1,19 @@
 //! File formats, each known by its content.
 
+pub(crate) mod archive;
+mod cell;
+mod chipwhisperer;
+pub(crate) mod csv;
+mod hdf5;
+mod isf;
+mod lecroy;
+mod mat4;
+mod mat5;
 pub(crate) mod npy;
+pub(crate) mod raw;
+pub(crate) mod trs;
+mod wfm;
+pub(crate) mod zarr;
 
 use std::path::{Path, PathBuf};
 
@@ -40,6 +53,21 @@ impl Contents {
     fn of(format: &'static str, arrays: Vec<Field>) -> Self {
         Self { format, arrays, ..Self::default() }
     }
+
+    /// For a format that says which array the traces are.
+    fn of_traces(format: &'static str, traces: Field, fields: Vec<Field>) -> Self {
+        Self { traces_first: true, ..Self::of(format, [vec![traces], fields].concat()) }
+    }
+
+    /// Adds a scope's settings, as far as they make sense.
+    fn with_axes(self, scale: Option<Scale>, interval: f64) -> Self {
+        let scale = scale.filter(|scale| scale.gain.is_normal() && scale.offset.is_finite());
+        Self {
+            scale,
+            sample_rate: Some(1.0 / interval).filter(|rate| rate.is_normal() && *rate > 0.0),
+            ..self
+        }
+    }
 }
 
 struct Format {
@@ -48,7 +76,18 @@ struct Format {
 }
 
 /// Formats that have a signature come before those that are known by their structure.
-const FORMATS: &[Format] = &[npy::FORMAT];
+const FORMATS: &[Format] = &[
+    npy::FORMAT,
+    archive::FORMAT,
+    hdf5::FORMAT,
+    mat5::FORMAT,
+    wfm::FORMAT,
+    lecroy::FORMAT,
+    isf::FORMAT,
+    chipwhisperer::FORMAT,
+    trs::FORMAT,
+    mat4::FORMAT,
+];
 
 /// Reads a file of any format that describes itself. Gives `None` for text and for raw binary.
 pub fn read(bytes: &Bytes, path: &Path) -> Result<Option<Contents>> {
@@ -78,6 +117,12 @@ fn refuse_stand_ins(bytes: &[u8]) -> Result<()> {
     }
     if start.starts_with(b"/annex/objects/") {
         refuse!("this is a git-annex pointer, not the data: fetch that with `git annex get`");
+    }
+    if bytes.starts_with(b"\x1f\x8b\x08") {
+        refuse!("this is a gzip file: unpack it first");
+    }
+    if let [0x80, 4 | 5, 0x95, .., b'.'] | [0x80, 2 | 3, b'c' | b']' | b'}', .., b'.'] = bytes {
+        refuse!("this is a Python pickle, and unpickling can run code: save the arrays with np.save instead");
     }
     if start.starts_with(b"<!doctype html") || start.starts_with(b"<html") {
         refuse!("this is a web page (HTML text), not the data: the download probably failed");

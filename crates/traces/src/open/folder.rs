@@ -28,7 +28,7 @@ pub(super) struct Listing {
     folders: HashMap<PathBuf, Neighbours>,
 }
 
-fn ending(path: &Path) -> String {
+pub(super) fn ending(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
@@ -103,7 +103,7 @@ fn trace_files(folder: &Path, depth: usize, notes: &mut Vec<String>) -> Result<V
 }
 
 impl Listing {
-    pub fn of(paths: &[PathBuf], _options: &Options) -> Result<Self> {
+    pub fn of(paths: &[PathBuf]) -> Result<Self> {
         let (mut files, mut notes) = (Vec::new(), Vec::new());
         for path in paths {
             if path.is_dir() && !is_store(path) {
@@ -151,11 +151,15 @@ impl Listing {
 
     /// Adds the fields that the file lacks from files named like it: `a_textin.npy` for `a_traces.npy`.
     pub fn add_siblings(&self, source: &mut Source, options: &Options) {
-        let Some(own) = named(&source.path).filter(|own| own.role == Role::Traces) else { return };
         let neighbours = &self.folders[parent(&source.path)];
-        let mut contexts = vec![(own.before.clone(), own.after.clone())];
-        if neighbours.trace_files == 1 {
-            contexts.push((own.before, String::new()));
+        // `convert` writes `a_plaintext.npy` beside `a.npy`.
+        let stem = crate::role::words(&source.path.file_stem().unwrap_or_default().to_string_lossy());
+        let mut contexts = vec![(stem.join(" "), String::new())];
+        if let Some(own) = named(&source.path).filter(|own| own.role == Role::Traces) {
+            contexts.push((own.before.clone(), own.after));
+            if neighbours.trace_files == 1 {
+                contexts.push((own.before, String::new()));
+            }
         }
         for role in [Role::Labels, Role::Plaintext, Role::Ciphertext, Role::Key] {
             if options.given.contains(&role) || source.members.iter().any(|member| member.role == Some(role))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Member, Options, Source};
 use crate::error::refuse;
-use crate::{Batch, Error, Field, Result, Role, SampleType, TraceSet};
+use crate::{Batch, Error, Field, Result, Role, SampleType, Scale, TraceSet};
 
 /// Up to this many files all stay open.
 const FEW_FILES: usize = 64;
@@ -107,7 +107,15 @@ pub(super) fn join(mut parts: Vec<Source>) -> Result<Source> {
         notes.push(
             "the files have different vertical scales, so their codes were turned into volts".to_owned(),
         );
-        parts.iter_mut().for_each(Source::to_volts);
+        parts.iter_mut().for_each(Source::use_volts);
+    }
+    if parts
+        .iter()
+        .any(|part| part.format.starts_with("MATLAB") && shape(&part.traces).2 != shape(&parts[0].traces).2)
+    {
+        // MATLAB stores doubles that are whole numbers in the smallest type that holds them.
+        let unchanged = Scale { gain: 1.0, offset: 0.0 };
+        parts.iter_mut().for_each(|part| part.traces = crate::volts::scaled(part.traces.clone(), unchanged));
     }
     let first = &parts[0];
     let kind = |part: &Source| (part.traces.columns, shape(&part.traces).2);

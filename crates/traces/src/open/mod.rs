@@ -11,10 +11,13 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::bytes::Bytes;
-use crate::error::{invalid, refuse};
+use crate::error::refuse;
+use crate::formats::archive::Archive;
 use crate::formats::{self, Contents, Scale};
 use crate::text::{self, byte_rows, table};
 use crate::{Batch, Error, Field, Result, Role};
+
+const BINARY_ENDINGS: [&str; 9] = ["npy", "npz", "h5", "hdf5", "ets", "trs", "trc", "wfm", "zip"];
 
 /// A part of a file that holds one set for profiling and another for the attack, as ASCAD's do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +90,7 @@ pub struct Source {
 impl Source {
     /// Opens files and folders, and joins them in natural order.
     pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self> {
-        let listing = folder::Listing::of(paths, options)?;
+        let listing = folder::Listing::of(paths)?;
         let count = listing.files.len();
         let open = |path: &PathBuf| {
             let mut source = Self::open_file(path, options, count > 1)?;
@@ -99,7 +102,7 @@ impl Source {
         let mut source = join::join(parts.into_iter().collect::<Result<_>>()?)?;
         source.notes.splice(..0, listing.notes);
         if options.volts {
-            source.to_volts();
+            source.use_volts();
         }
         Ok(source)
     }
@@ -118,7 +121,7 @@ impl Source {
         Ok(source)
     }
 
-    fn to_volts(&mut self) {
+    fn use_volts(&mut self) {
         if let Some(scale) = self.scale.take() {
             self.traces = crate::volts::scaled(self.traces.clone(), scale);
         }
@@ -170,9 +173,33 @@ impl Field {
     }
 }
 
-fn read_traces(path: &Path, _options: &Options) -> Result<Contents> {
+fn read_traces(path: &Path, options: &Options) -> Result<Contents> {
+    if path.is_dir() {
+        return formats::zarr::read(&Archive::folder(path));
+    }
     let bytes = Bytes::open(path)?;
-    let contents = formats::read(&bytes, path)?.ok_or_else(|| invalid("the format is not known"));
+    let is_binary_name = BINARY_ENDINGS.contains(&folder::ending(path).as_str());
+    let contents = match (formats::read(&bytes, path), &options.dtype) {
+        (Ok(Some(contents)), Some(_)) if is_binary_name => {
+            refuse!("--dtype is for raw binary, but the format of this file is {}", contents.format)
+        }
+        (Ok(_), Some(dtype)) => formats::raw::read(&bytes, dtype, options),
+        // Raw samples may start like a format by chance.
+        (Err(_), Some(dtype)) if !is_binary_name && !text::is_text(&bytes) => {
+            formats::raw::read(&bytes, dtype, options)
+        }
+        (Err(error), _) => Err(error),
+        (Ok(Some(contents)), None) => Ok(contents),
+        (Ok(None), None) if !text::is_text(&bytes) => {
+            refuse!(
+                "the format is not known, or the file's start is damaged; for raw binary, give --dtype and --length"
+            )
+        }
+        (Ok(None), None) if is_binary_name => {
+            refuse!("this is text, not what its name says: it starts {}", text::excerpt(&bytes))
+        }
+        (Ok(None), None) => formats::csv::read(&bytes),
+    };
     bytes.release(0..bytes.len());
     contents
 }
@@ -190,8 +217,13 @@ pub fn read_fields(
     notes: &mut Vec<String>,
 ) -> Result<Vec<Field>> {
     let mut read = || {
-        let bytes = Bytes::open(path)?;
-        if let Some(contents) = formats::read(&bytes, path)? {
+        let bytes = if path.is_dir() { Vec::new().into() } else { Bytes::open(path)? };
+        let contents = if path.is_dir() {
+            Some(formats::zarr::read(&Archive::folder(path))?)
+        } else {
+            formats::read(&bytes, path)?
+        };
+        if let Some(contents) = contents {
             let field = choose::field(contents, role, wanted)?;
             field.values()?;
             return Ok(vec![field.named(wanted.unwrap_or(role.name()))]);

@@ -1,0 +1,129 @@
+//! A Zarr array, read chunk by chunk.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::codec::Codec;
+use crate::bytes::{Bytes, check_expansion};
+use crate::dense::{Dense, Element};
+use crate::error::{invalid, refuse};
+use crate::formats::archive::Archive;
+use crate::tiled::overlap;
+use crate::transposed::transposed;
+use crate::views::Shared;
+use crate::{Batch, Result, SampleType, TraceSet, with_samples};
+
+/// Several chunks in one file, with an index of their offsets and lengths.
+pub struct Shards {
+    pub grid: [usize; 2],
+    pub index_first: bool,
+    pub has_checksum: bool,
+}
+
+pub struct Chunks {
+    pub archive: Archive,
+    /// What the name of each chunk's file starts with.
+    pub prefix: String,
+    pub separator: String,
+    pub is_vector: bool,
+    pub shape: [usize; 2],
+    pub chunk: [usize; 2],
+    pub column_major: bool,
+    pub element: Element,
+    pub fill: f64,
+    /// In the order in which they were applied.
+    pub codecs: Vec<Codec>,
+    pub shards: Option<Shards>,
+}
+
+impl Chunks {
+    fn file(&self, place: [usize; 2]) -> String {
+        let grid = self.shards.as_ref().map_or([1, 1], |shards| shards.grid);
+        let (row, column) = (place[0] / grid[0], place[1] / grid[1]);
+        if self.is_vector {
+            format!("{}{column}", self.prefix)
+        } else {
+            format!("{}{row}{}{column}", self.prefix, self.separator)
+        }
+    }
+
+    /// Refuses a large array of which next to nothing was written, going by a thousand of its chunks.
+    pub fn check_presence(&self) -> Result<()> {
+        let grid = [0, 1].map(|axis| self.shape[axis].div_ceil(self.chunk[axis]));
+        let mut probes = (0..grid[0] * grid[1]).step_by((grid[0] * grid[1] / 1000).max(1)).skip(1);
+        if probes.any(|index| self.archive.has(&self.file([index / grid[1], index % grid[1]]))) {
+            return Ok(());
+        }
+        let first = self.archive.fetch(&self.file([0, 0])).map_or(0, |bytes| bytes.len());
+        check_expansion(first, self.shape[0] * self.shape[1] * self.element.size(), 1000)
+    }
+
+    /// A chunk as it is stored, if it was ever written.
+    fn stored(&self, place: [usize; 2]) -> Result<Option<Bytes>> {
+        let file = self.file(place);
+        if !self.archive.has(&file) {
+            return Ok(None);
+        }
+        let bytes = self.archive.fetch(&file)?;
+        let Some(Shards { grid, index_first, has_checksum }) = self.shards else { return Ok(Some(bytes)) };
+        let length = 16 * grid[0] * grid[1] + if has_checksum { 4 } else { 0 };
+        let index = bytes.part(if index_first { 0 } else { bytes.len().saturating_sub(length) }, length)?;
+        let entry = 16 * (place[0] % grid[0] * grid[1] + place[1] % grid[1]);
+        match (index.numbers(false).count(entry, 8)?, index.numbers(false).count(entry + 8, 8)?) {
+            (usize::MAX, usize::MAX) => Ok(None),
+            (offset, length) => bytes.part(offset, length).map(Some),
+        }
+    }
+
+    fn decoded(&self, place: [usize; 2]) -> Result<Option<Shared>> {
+        let Some(stored) = self.stored(place)? else { return Ok(None) };
+        let [height, width] = self.chunk;
+        let size = height * width * self.element.size();
+        // The slack is for checksums that lie under a compressor.
+        let bytes =
+            self.codecs.iter().rev().try_fold(stored, |bytes, codec| codec.decode(&bytes, size + 64))?;
+        if bytes.len() != size {
+            refuse!("it holds {} bytes, where {size} are expected", bytes.len());
+        }
+        Ok(Some(match self.column_major {
+            true => transposed(Arc::new(Dense::packed(&bytes, self.element, width, height)?)),
+            false => Arc::new(Dense::packed(&bytes, self.element, height, width)?),
+        }))
+    }
+}
+
+impl TraceSet for Chunks {
+    fn traces(&self) -> usize {
+        self.shape[0]
+    }
+
+    fn samples(&self) -> usize {
+        self.shape[1]
+    }
+
+    fn sample_type(&self) -> SampleType {
+        self.element.sample_type
+    }
+
+    fn read(&self, rows: Range<usize>, samples: Range<usize>) -> Result<Batch<'_>> {
+        let mut batch = Batch::zeros(self.sample_type(), rows.len(), samples.len());
+        if rows.is_empty() || samples.is_empty() {
+            return Ok(batch);
+        }
+        if self.fill != 0.0 {
+            with_samples!(&mut batch, values => values.fill(num_traits::AsPrimitive::as_(self.fill)));
+        }
+        let [height, width] = self.chunk;
+        for row in rows.start / height..rows.end.div_ceil(height) {
+            for column in samples.start / width..samples.end.div_ceil(width) {
+                let blame = |cause| invalid(format!("the Zarr chunk {}: {cause}", self.file([row, column])));
+                let Some(chunk) = self.decoded([row, column]).map_err(blame)? else { continue };
+                let (own_rows, own_columns) =
+                    (row * height..(row + 1) * height, column * width..(column + 1) * width);
+                let part = chunk.read(overlap(&rows, &own_rows), overlap(&samples, &own_columns))?;
+                batch.paste(&part, overlap(&own_rows, &rows).start, overlap(&own_columns, &samples).start);
+            }
+        }
+        Ok(batch)
+    }
+}
