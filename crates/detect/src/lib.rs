@@ -1,1 +1,38 @@
-//! Hypothesis tests for leakage.
+//! Hypothesis tests for leakage, and the procedure that turns them into decisions.
+//!
+//! A [`Design`] lists the [`Variable`]s that a capture offers. A [`Test`] asks whether the samples depend
+//! on one of them; each kind has a module in [`methods`]. [`run`] then
+//!
+//! 1. reads the traces once through the accumulators that the tests need, screening rows on the way,
+//! 2. corrects all p-values as one family, returning to the few columns whose far tail decides,
+//! 3. sets apart the hits that public data or drift explains.
+
+mod columns;
+mod decide;
+mod design;
+mod drift;
+mod finding;
+mod hygiene;
+pub mod methods;
+mod public;
+mod regression;
+mod run;
+mod scan;
+mod score;
+mod sensitivity;
+mod test;
+mod tile;
+mod variable;
+
+pub use design::{Design, Groups};
+pub use finding::{Cause, Envelope, Finding, Hit, Picture};
+pub use hygiene::{NonFinite, Screening, clipped_columns, fixed_group, screen};
+pub use run::{Family, Options, Outcome, run};
+pub use scan::Summary;
+pub use sensitivity::Sensitivity;
+pub use test::{Level, Needs, Pass, Points, Suspect, Test};
+pub use tile::Tile;
+pub use variable::{Role, Variable};
+
+/// Failures are those of reading, and requests that the data cannot meet.
+pub use sidelight_traces::{Error, Result};

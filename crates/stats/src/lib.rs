@@ -1,5 +1,7 @@
 //! Distributions in log space, corrections and power analysis.
 
+pub mod correction;
 pub mod distribution;
+pub mod permutation;
 pub mod power;
 pub mod root;

@@ -1,0 +1,14 @@
+//! The experiment's own faults: rows that are no evidence, samples that are no numbers, clipping, and fixed inputs.
+
+mod clipping;
+mod finite;
+mod fixed;
+mod rows;
+
+pub use clipping::clipped_columns;
+pub use finite::NonFinite;
+pub(crate) use finite::Patched;
+pub use fixed::fixed_group;
+pub(crate) use fixed::fixed_inputs;
+pub(crate) use rows::Probes;
+pub use rows::{Screening, screen};

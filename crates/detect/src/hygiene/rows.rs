@@ -1,0 +1,207 @@
+//! Rows that are no evidence: empty ones, and copies of earlier ones.
+//!
+//! A few samples of each row are hashed while the row is in cache anyway. Only rows whose probe is
+//! blank, or equal to another's, are then read whole.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hasher};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ndarray::ArrayView2;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use sidelight_kernels::spans;
+use sidelight_traces::{Batch, Capture, Result, Sample, TraceSet, with_samples};
+
+/// The probe lies inside one aligned run of 32 columns, which the driver never splits.
+const PROBE_BYTES: usize = 32;
+const BLANK: u64 = 0;
+
+/// Which rows an analysis uses, and why it leaves the others out. Rows count from the capture's first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Screening {
+    /// One entry a row.
+    #[serde(skip)]
+    pub keep: Vec<bool>,
+    /// Rows of zeros, or with no finite sample.
+    pub empty: Vec<usize>,
+    /// Exact copies of an earlier row.
+    pub repeated: Vec<usize>,
+    /// Rows that preprocessing gave up on.
+    pub rejected: Vec<usize>,
+}
+
+impl Screening {
+    pub(crate) fn new(capture: &Capture) -> Self {
+        let mut keep = vec![true; capture.traces.traces()];
+        capture.rejected.iter().for_each(|&row| keep[row] = false);
+        Self { keep, rejected: capture.rejected.clone(), ..Self::default() }
+    }
+}
+
+/// Screens a capture in a pass of its own.
+pub fn screen(capture: &Capture) -> Result<Screening> {
+    let (set, mut screening) = (&*capture.traces, Screening::new(capture));
+    let probes = Probes::new(set);
+    let block_rows = ((16 << 20) / (set.samples() * set.sample_type().bytes()).max(1)).clamp(1, 8192);
+    spans(0..set.traces(), block_rows).par_bridge().try_for_each(|rows| {
+        probes.record(rows.start, probes.columns.clone(), &set.read(rows.clone(), probes.columns.clone())?);
+        set.release(rows);
+        Result::Ok(())
+    })?;
+    probes.exclude(capture, true, &mut screening)?;
+    Ok(screening)
+}
+
+pub(crate) struct Probes {
+    columns: Range<usize>,
+    hashes: Vec<AtomicU64>,
+}
+
+impl Probes {
+    pub fn new(set: &dyn TraceSet) -> Self {
+        let start = set.samples() / 64 * 32;
+        let columns = start..set.samples().min(start + PROBE_BYTES / set.sample_type().bytes().min(4));
+        Self { columns, hashes: (0..set.traces()).map(|_| AtomicU64::new(BLANK)).collect() }
+    }
+
+    /// Hashes a batch's rows, if its columns hold the probe.
+    pub fn record(&self, first_row: usize, columns: Range<usize>, batch: &Batch) {
+        fn record<T: Sample>(values: ArrayView2<T>, hashes: &[AtomicU64]) {
+            for (row, hash) in values.outer_iter().zip(hashes) {
+                let row = row.to_slice().expect("a batch's samples are adjacent");
+                let (words, rest) = bytemuck::cast_slice::<_, u8>(row).as_chunks();
+                let words = words
+                    .iter()
+                    .map(|&word| u64::from_le_bytes(word))
+                    .chain(rest.iter().map(|&byte| byte.into()));
+                let mixed = words.fold(BLANK, |hash, word| {
+                    (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                });
+                hash.store(if row[0].to_f64().is_finite() { mixed } else { BLANK }, Relaxed);
+            }
+        }
+        if columns.contains(&self.columns.start) {
+            let probe = batch
+                .slice(0..batch.rows(), self.columns.start - columns.start..self.columns.end - columns.start);
+            with_samples!(probe, values => record(values.view(), &self.hashes[first_row..]));
+        }
+    }
+
+    /// Rows whose probe is blank or not unique, in order.
+    fn suspects(&self, keep: &[bool]) -> Vec<usize> {
+        let hash = |row: usize| self.hashes[row].load(Relaxed);
+        // A bit table weeds out most rows, so that few are left to sort.
+        let bits = (keep.len() * 32).next_power_of_two().max(64);
+        let slot = |hash: u64| (hash >> (64 - bits.ilog2())) as usize;
+        let (mut seen, mut again) = (vec![0u64; bits / 64], Vec::new());
+        for row in 0..keep.len() {
+            let slot = slot(hash(row));
+            if seen[slot / 64] >> (slot % 64) & 1 == 1 {
+                again.push(slot);
+            }
+            seen[slot / 64] |= 1 << (slot % 64);
+        }
+        seen.fill(0);
+        again.into_iter().chain([slot(BLANK)]).for_each(|slot| seen[slot / 64] |= 1 << (slot % 64));
+        let crowded =
+            |&row: &usize| seen[slot(hash(row)) / 64] >> (slot(hash(row)) % 64) & 1 == 1 && keep[row];
+        let mut rows: Vec<_> = (0..keep.len()).filter(crowded).map(|row| (hash(row), row)).collect();
+        rows.sort_unstable();
+        let equal = rows.chunk_by(|a, b| a.0 == b.0).filter(|equal| equal.len() > 1 || equal[0].0 == BLANK);
+        let mut suspects: Vec<_> = equal.flatten().map(|&(_, row)| row).collect();
+        suspects.sort_unstable();
+        suspects
+    }
+
+    /// Takes empty rows, and perhaps repeated ones, out of the screening. Says whether there were any.
+    pub fn exclude(&self, capture: &Capture, drop_repeats: bool, screening: &mut Screening) -> Result<bool> {
+        let set = &*capture.traces;
+        let suspects = self.suspects(&screening.keep);
+        if suspects.is_empty() {
+            return Ok(false);
+        }
+        let block_rows = ((4 << 20) / (set.samples() * set.sample_type().bytes())).max(1);
+        let blocks: Vec<_> = suspects.chunk_by(|a, b| a / block_rows == b / block_rows).collect();
+        let whole = |rows: &&[usize]| {
+            let span = rows[0]..rows[rows.len() - 1] + 1;
+            let batch = set.read(span.clone(), 0..set.samples())?;
+            let hashes = with_samples!(&batch, values => rows.iter().map(|row| whole_hash(values.row(row - span.start))).collect::<Vec<_>>());
+            set.release(span);
+            Ok(hashes)
+        };
+        let hashes = blocks.par_iter().map(whole).collect::<Result<Vec<_>>>()?.concat();
+        let mut copies = HashMap::<_, Vec<usize>>::new();
+        suspects.iter().zip(hashes).for_each(|(&row, hash)| copies.entry(hash).or_default().push(row));
+        let empty = copies.remove(&None).unwrap_or_default();
+        copies.retain(|_, rows| {
+            drop_repeats && rows.len() > 1 && !is_noise_free_group(capture, &screening.keep, rows)
+        });
+        if (empty.is_empty() && copies.is_empty()) || !is_noisy(set, &screening.keep, &empty)? {
+            return Ok(false);
+        }
+        screening.empty = empty;
+        screening.repeated = copies.values().flat_map(|rows| &rows[1..]).copied().collect();
+        screening.repeated.sort_unstable();
+        screening.empty.iter().chain(&screening.repeated).for_each(|&row| screening.keep[row] = false);
+        Ok(true)
+    }
+}
+
+/// `None` for an empty row.
+fn whole_hash<T: Sample>(row: ndarray::ArrayView1<T>) -> Option<u64> {
+    let row = row.to_slice().expect("a batch's samples are adjacent");
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytemuck::cast_slice(row));
+    row.iter().any(|sample| sample.to_f64() != 0.0 && sample.to_f64().is_finite()).then(|| hasher.finish())
+}
+
+/// Whether these equal rows are all that have their label or plaintext, as a simulation's fixed group is.
+fn is_noise_free_group(capture: &Capture, keep: &[bool], rows: &[usize]) -> bool {
+    let is_exactly = |same: &dyn Fn(usize) -> bool| {
+        (0..keep.len()).filter(|&row| keep[row] && same(row)).eq(rows.iter().copied())
+    };
+    // Few groups can be this large, which bounds the work.
+    rows.len() >= 5.max(keep.len() / 512)
+        && (capture
+            .labels
+            .iter()
+            .any(|labels| is_exactly(&|row| labels.classes[row] == labels.classes[rows[0]]))
+            || capture
+                .plaintext
+                .as_ref()
+                .is_some_and(|text| is_exactly(&|row| text.row(row) == text.row(rows[0]))))
+}
+
+/// Whether two honest traces, or one and a row of zeros, would practically never be equal.
+///
+/// Short or coarse traces repeat by chance. The chance is estimated from how often two rows agree in each
+/// column, with each distinct column counted once.
+fn is_noisy(set: &dyn TraceSet, keep: &[bool], empty: &[usize]) -> Result<bool> {
+    let usable: Vec<_> =
+        (0..keep.len()).filter(|row| keep[*row] && empty.binary_search(row).is_err()).collect();
+    let picked = usable.iter().step_by(usable.len().div_ceil(64).max(1) | 1);
+    let rows = picked
+        .map(|&row| Ok(set.read(row..row + 1, 0..set.samples())?.into_owned()))
+        .collect::<Result<Vec<_>>>()?;
+    let (needed, mut bits, mut patterns) =
+        (2.0 * (keep.len() as f64).log2() + 10.0, 0.0, std::collections::HashSet::new());
+    for column in 0..set.samples() {
+        let values: Vec<u64> = rows
+            .iter()
+            .map(|row| with_samples!(row, values => values[(0, column)].to_f64().to_bits()))
+            .collect();
+        let agreeing = values.iter().map(|a| values.iter().filter(|&b| a == b).count() - 1).sum::<usize>();
+        // Where no two agree, a wide type is taken to be as fine as a float32.
+        let chance = agreeing as f64 / (values.len() * values.len().saturating_sub(1)) as f64;
+        if patterns.insert(values) {
+            bits +=
+                if agreeing == 0 && set.sample_type().bytes() >= 4 { 24.0 } else { -chance.max(1e-3).log2() };
+        }
+        if bits > needed {
+            return Ok(true);
+        }
+    }
+    Ok(usable.is_empty())
+}

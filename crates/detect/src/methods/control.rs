@@ -1,0 +1,82 @@
+//! The control for a public byte: does any weighting of its bits show in the samples?
+
+use ndarray::{Array1, Array2, ArrayView2, Axis};
+use sidelight_stats::distribution::fisher;
+
+use super::tails::{normalised_sums, variance_ratio};
+use crate::regression::{product, whitening};
+use crate::{Level, Needs, Points, Test, Tile, Variable};
+
+/// Bits split the traces about evenly, so with this many the F tail holds as it is.
+const MANY_TRACES: f64 = 2000.0;
+
+/// Regresses the samples on eight bits. The statistic is F.
+pub(crate) struct Control {
+    variable: Variable,
+    /// Orthonormal contrasts of the bits × byte values.
+    contrasts: Array2<f64>,
+    freedom: [f64; 2],
+    critical: std::sync::OnceLock<f64>,
+}
+
+impl Control {
+    pub fn new(variable: Variable) -> Option<Self> {
+        let (counts, traces) =
+            (Array1::from(variable.counts.clone()).insert_axis(Axis(1)), variable.traces());
+        let bits = Array2::from_shape_fn((256, 8), |(byte, bit)| (byte >> bit & 1) as f64);
+        let centred = &bits - (&bits * &counts).sum_axis(Axis(0)) / traces;
+        let contrasts = product(
+            whitening(product(centred.t(), (&centred * &counts).view()).view(), traces).t(),
+            centred.t(),
+        );
+        let freedom = [contrasts.nrows() as f64, traces - 1.0 - contrasts.nrows() as f64];
+        (freedom[0].min(freedom[1]) > 0.0).then_some(Self {
+            variable,
+            contrasts,
+            freedom,
+            critical: Default::default(),
+        })
+    }
+
+    /// The variance that the bits explain in each column of class sums.
+    fn explained(&self, sums: ArrayView2<f64>) -> Array1<f64> {
+        product(self.contrasts.view(), sums).pow2().sum_axis(Axis(0)) / self.variable.traces()
+    }
+}
+
+impl Test for Control {
+    fn name(&self) -> &'static str {
+        "control"
+    }
+
+    fn variable(&self) -> &Variable {
+        &self.variable
+    }
+
+    fn needs(&self) -> Needs<'_> {
+        Needs::Sums(&self.variable, 1)
+    }
+
+    fn scan(&self, tile: &Tile, level: Level) -> Option<Points> {
+        let ([bits, left], score) = (self.freedom, tile.score(&self.variable, 1));
+        let explained = self.explained(tile.sums(&self.variable, 1)[0].view()) * score.slope().pow2();
+        let critical = *self.critical.get_or_init(|| fisher::isf_ln(level.ln_p, bits, left));
+        let suspect = |_, f: f64| {
+            (f >= critical)
+                .then(|| fisher::ln_sf(f, bits, left))
+                .map(|ln_p| [ln_p, if left < MANY_TRACES { 0.0 } else { ln_p }])
+        };
+        Some(Points::new(
+            tile.columns.start,
+            explained.iter().map(|&share| variance_ratio(share, self.freedom)).collect(),
+            suspect,
+        ))
+    }
+
+    fn safeguard(&self, columns: &[&[f64]], seed: u64) -> f64 {
+        normalised_sums(&self.variable, columns[0], 1, seed).map_or(0.0, |sums| {
+            let explained = self.explained(Array1::from(sums).insert_axis(Axis(1)).view())[0];
+            fisher::ln_sf(variance_ratio(explained, self.freedom), self.freedom[0], self.freedom[1])
+        })
+    }
+}

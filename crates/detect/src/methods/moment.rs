@@ -1,0 +1,121 @@
+//! The t-test at any order: Welch's test on the orthogonal-polynomial score. At order 1 it is Welch's test itself.
+
+use std::sync::Mutex;
+
+use sidelight_stats::distribution::student;
+
+use super::blocks::{Blocks, StepDown};
+use super::tails::permuted;
+use super::welch::Welch;
+use crate::tile::PowerSums;
+use crate::{Level, Needs, Points, Suspect, Test, Tile, Variable};
+
+/// Compares one moment of two groups. The statistic is the first group's less the second's.
+pub struct Moment {
+    variable: Variable,
+    order: usize,
+    welch: Welch,
+    classic: bool,
+    resampled: Option<(Blocks, Mutex<StepDown>)>,
+}
+
+impl Moment {
+    /// The highest order.
+    pub const MAX_ORDER: usize = sidelight_kernels::Shape::MAX_DEGREE / 2;
+
+    /// For a variable of two groups.
+    pub fn new(variable: Variable, order: usize) -> Option<Self> {
+        Some(Self { welch: Welch::new(&variable)?, variable, order, classic: false, resampled: None })
+    }
+
+    /// For the groups that were dealt into these blocks, resampled for the max-T correction.
+    pub fn resampled(blocks: &Blocks, order: usize) -> Option<Self> {
+        Some(Self {
+            resampled: Some((blocks.clone(), Mutex::default())),
+            ..Self::new(blocks.groups(), order)?
+        })
+    }
+
+    /// Whether also to give the statistic of Schneider and Moradi, which published curves show.
+    pub fn with_classic(self, classic: bool) -> Self {
+        Self { classic, ..self }
+    }
+
+    /// Each group is centred, and from order 3 standardised, by itself. Its variance ignores that, and is wrong.
+    fn classic(&self, sums: &PowerSums, column: usize) -> f64 {
+        let group = |group: usize| {
+            let count = self.variable.counts[group];
+            let raw =
+                |power: usize| power.checked_sub(1).map_or(1.0, |index| sums[index][(group, column)] / count);
+            let central = |power: usize| {
+                let term = |(sum, choose): (f64, f64), lower: usize| {
+                    (choose * raw(lower) - raw(1) * sum, choose * (power - lower) as f64 / (lower + 1) as f64)
+                };
+                (0..=power).fold((0.0, 1.0), term).0
+            };
+            let scale = if self.order > 2 { central(2).powf(self.order as f64 / 2.0) } else { 1.0 };
+            let mean = if self.order == 1 { raw(1) } else { central(self.order) / scale };
+            (mean, (central(2 * self.order) - central(self.order).powi(2)) / (scale * scale * count))
+        };
+        let ((m0, v0), (m1, v1)) = (group(0), group(1));
+        (m0 - m1) / (v0 + v1).sqrt()
+    }
+}
+
+impl Test for Moment {
+    fn name(&self) -> &'static str {
+        "t"
+    }
+
+    fn variable(&self) -> &Variable {
+        &self.variable
+    }
+
+    fn order(&self) -> usize {
+        self.order
+    }
+
+    fn needs(&self) -> Needs<'_> {
+        Needs::Sums(&self.variable, 2 * self.order)
+    }
+
+    fn compares_means(&self) -> bool {
+        self.order == 1
+    }
+
+    fn ln_p_floor(&self) -> f64 {
+        self.welch.ln_p_floor()
+    }
+
+    fn critical(&self, ln_p: f64) -> Option<f64> {
+        Some(student::isf_ln(ln_p - std::f64::consts::LN_2, (self.variable.traces() - 2.0).max(1.0)))
+    }
+
+    fn scan(&self, tile: &Tile, level: Level) -> Option<Points> {
+        let (sums, score) =
+            (tile.sums(&self.variable, 2 * self.order), tile.score(&self.variable, self.order));
+        let groups = [0, 1].map(|group| score.sums(self.variable.counts[group], &sums, group));
+        let largest =
+            |column, thorough| if thorough { score.largest(column) } else { score.largest_at_ends(column) };
+        let groups = groups.each_ref().map(|[sums, squares]| [&sums[..], &squares[..]]);
+        let mut points = self.welch.points(tile.columns.start, groups, level, largest);
+        if self.classic {
+            points.classic = (0..tile.columns.len()).map(|column| self.classic(&sums, column)).collect();
+        }
+        if let Some((blocks, step_down)) = &self.resampled {
+            blocks.resample(tile, self.order, |columns, statistics| {
+                step_down.lock().expect("no test panicked").add(columns, statistics, &points.suspects)
+            });
+        }
+        Some(points)
+    }
+
+    fn step_down(&self) -> Option<Box<dyn Fn(f64) -> Vec<Suspect> + '_>> {
+        let (_, step_down) = self.resampled.as_ref()?;
+        Some(Box::new(|alpha| step_down.lock().expect("no test panicked").rejected(alpha)))
+    }
+
+    fn safeguard(&self, columns: &[&[f64]], _seed: u64) -> f64 {
+        permuted(&self.variable, &self.welch.terms, columns[0], self.order)
+    }
+}

@@ -1,0 +1,94 @@
+//! Welch's test on the centred product of chosen samples, for shares that leak at different times.
+
+use super::tails::{permuted, scores};
+use super::welch::Welch;
+use crate::columns::look_at;
+use crate::{Needs, Pass, Picture, Points, Result, Test, Variable};
+
+/// The product of columns, each centred on its mean over the variable's traces.
+pub(super) fn centred_product(variable: &Variable, columns: &[&[f64]]) -> Vec<f64> {
+    let mut product = vec![1.0; columns[0].len()];
+    for column in columns {
+        let samples = variable.select(column).1;
+        // About the first sample, so that a constant column centres to exactly zero.
+        let mean =
+            samples[0] + samples.iter().map(|sample| sample - samples[0]).sum::<f64>() / samples.len() as f64;
+        product.iter_mut().zip(*column).for_each(|(product, sample)| *product *= sample - mean);
+    }
+    product
+}
+
+/// Compares two groups at tuples of one length.
+pub struct Tuples {
+    variable: Variable,
+    tuples: Vec<Vec<usize>>,
+    welch: Welch,
+}
+
+impl Tuples {
+    /// For a variable of two groups, and at least one tuple.
+    pub fn new(variable: Variable, tuples: Vec<Vec<usize>>) -> Option<Self> {
+        Some(Self { welch: Welch::new(&variable).filter(|_| !tuples.is_empty())?, variable, tuples })
+    }
+}
+
+impl Test for Tuples {
+    fn name(&self) -> &'static str {
+        "tuples"
+    }
+
+    fn variable(&self) -> &Variable {
+        &self.variable
+    }
+
+    fn order(&self) -> usize {
+        self.tuples[0].len()
+    }
+
+    fn needs(&self) -> Needs<'_> {
+        Needs::Columns
+    }
+
+    fn places(&self, _: usize) -> usize {
+        self.tuples.len()
+    }
+
+    fn samples(&self, place: usize) -> Vec<usize> {
+        self.tuples[place].clone()
+    }
+
+    fn is_pointwise(&self) -> bool {
+        false
+    }
+
+    fn ln_p_floor(&self) -> f64 {
+        self.welch.ln_p_floor()
+    }
+
+    fn conclude(&self, pass: &Pass, take: &mut dyn FnMut(Points)) -> Result<Option<Picture>> {
+        let requests: Vec<_> = self.tuples.iter().cloned().zip(0..).collect();
+        let points = look_at(pass.set, pass.options.memory, &requests, |columns, &place| {
+            let Some((groups, scores)) = scores(&self.variable, &centred_product(&self.variable, columns), 1)
+            else {
+                return Points::new(place, vec![f64::NAN], |_, _| None);
+            };
+            let (mut sums, mut largest) = ([[0.0; 2]; 2], 0f64);
+            for (group, score) in groups.into_iter().zip(scores) {
+                (sums[group], largest) =
+                    ([sums[group][0] + score, sums[group][1] + score * score], largest.max(score.abs()));
+            }
+            self.welch.points(
+                place,
+                sums.each_ref().map(|sums| [&sums[..1], &sums[1..]]),
+                pass.level,
+                |_, _| largest,
+            )
+        })?;
+        points.into_iter().for_each(take);
+        Ok(None)
+    }
+
+    fn safeguard(&self, columns: &[&[f64]], _seed: u64) -> f64 {
+        permuted(&self.variable, &self.welch.terms, &centred_product(&self.variable, columns), 1)
+    }
+}

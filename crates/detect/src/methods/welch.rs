@@ -1,0 +1,90 @@
+//! Welch's test on a standardised score, which the moment, pair and tuple tests share.
+
+use std::f64::consts::LN_2;
+
+use sidelight_stats::distribution::student;
+use sidelight_stats::permutation::Terms;
+
+use crate::{Level, Points, Sensitivity, Variable};
+
+/// Keeps the statistic finite where each group is constant. The permutation tail then gives the p-value.
+const LEAST_VARIANCE: f64 = 1e-12;
+
+pub(super) struct Welch {
+    counts: [f64; 2],
+    pub terms: Terms,
+}
+
+/// A group's sums of the score and of its square, at each place.
+pub(super) type Sums<'a> = [&'a [f64]; 2];
+
+impl Welch {
+    pub fn new(variable: &Variable) -> Option<Self> {
+        let counts = <[f64; 2]>::try_from(&variable.counts[..]).ok()?;
+        Some(Self { counts, terms: Terms::new(&counts, &[1.0, 0.0])? })
+    }
+
+    /// A group of one trace has no variance.
+    pub fn ln_p_floor(&self) -> f64 {
+        if self.counts.contains(&1.0) { 0.0 } else { self.terms.ln_p_floor() }
+    }
+
+    /// Tests places whose scores have variance 1 over both groups, or are NaN.
+    ///
+    /// `largest` gives a place's largest score: a bound if asked to be thorough, else a quick estimate.
+    pub fn points(
+        &self,
+        first: usize,
+        groups: [Sums; 2],
+        level: Level,
+        largest: impl Fn(usize, bool) -> f64,
+    ) -> Points {
+        let [n0, n1] = self.counts;
+        let (traces, places) = (n0 + n1, groups[0][0].len());
+        let moments = |group: usize, at: usize| {
+            let ([sums, squares], count) = (groups[group], self.counts[group]);
+            let mean = sums[at] * count.recip();
+            let variance = (squares[at] - sums[at] * mean) * (count - 1.0).recip();
+            (mean, if variance < LEAST_VARIANCE { LEAST_VARIANCE } else { variance })
+        };
+        let (mut statistic, mut first_share) = (vec![0.0; places], vec![0.0; places]);
+        for at in 0..places {
+            let ((m0, v0), (m1, v1)) = (moments(0, at), moments(1, at));
+            let inverse = (v0 * n0.recip() + v1 * n1.recip()).recip();
+            (statistic[at], first_share[at]) = ((m0 - m1) * inverse.sqrt(), v0 * n0.recip() * inverse);
+        }
+        let freedom = |share: f64| (share * share / (n0 - 1.0) + (1.0 - share).powi(2) / (n1 - 1.0)).recip();
+        // Both the degrees of freedom and the ratio of standard errors are at their worst at an extreme share.
+        let shares =
+            first_share.iter().fold([f64::NAN; 2], |[low, high], &share| [low.min(share), high.max(share)]);
+        let weakest = shares[0].is_finite().then(|| {
+            let pooled =
+                |share: f64| (share * n0 * (n0 - 1.0) + (1.0 - share) * n1 * (n1 - 1.0)) / (traces - 2.0);
+            // The permutation tail works with the pooled error, so the larger of the two decides.
+            let variance =
+                shares.map(|share| pooled(share).recip()).into_iter().fold(traces / (n0 * n1), f64::max);
+            let largest_score = (0..places).map(|at| largest(at, false)).fold(0.0, f64::max);
+            Sensitivity {
+                standard_error: variance.sqrt(),
+                freedom: freedom(shares[0]).min(freedom(shares[1])),
+                largest_score,
+                terms: self.terms.clone(),
+            }
+        });
+        let suspect = |at: usize, t: f64| {
+            (t.abs() >= level.z).then(|| {
+                let correlation = (moments(0, at).0 - moments(1, at).0) * (n0 * n1).sqrt() / traces;
+                let ln_p = (LN_2 + student::ln_sf(t.abs(), freedom(first_share[at]))).min(0.0);
+                [
+                    ln_p,
+                    if ln_p <= level.ln_p_bounded {
+                        self.terms.ln_p_bound(correlation, largest(at, true))
+                    } else {
+                        0.0
+                    },
+                ]
+            })
+        };
+        Points { weakest, ..Points::new(first, statistic, suspect) }
+    }
+}

@@ -1,0 +1,348 @@
+//! A whole run: screen, scan, correct, explain.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use sidelight_kernels::Processor;
+use sidelight_stats::correction::{Correction, TVLA_THRESHOLD};
+use sidelight_targets::Public;
+use sidelight_traces::{Capture, TraceSet};
+
+use crate::decide::Rule;
+use crate::hygiene::{Patched, Probes, clipped_columns};
+use crate::methods::{Control, Moment};
+use crate::scan::{Scanned, scan};
+use crate::{
+    Design, Envelope, Error, Finding, Groups, Hit, Level, NonFinite, Pass, Result, Role, Screening, Summary,
+    Test, drift, public,
+};
+
+/// p-values are kept up to the level of this many rejections. Only a run with more loses a little power.
+const MOST_STEPS: f64 = (1 << 20) as f64;
+/// Curves cost 50 bytes a hypothesis while they are worked out.
+const CURVE_BYTES: usize = 50;
+
+/// How to run the tests.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    /// How α is shared.
+    pub correction: Correction,
+    /// The error rate of the whole run.
+    pub alpha: f64,
+    /// Whether to keep the statistic and p-value at every place.
+    pub curves: bool,
+    /// Whether to leave out exact copies of earlier traces.
+    pub drop_repeats: bool,
+    /// Whether to run the plaintext and ciphertext as controls.
+    pub public_controls: bool,
+    /// Welch's t at each sample between two captures of the same input.
+    pub offset: Option<&'a [f64]>,
+    /// For the safeguards that draw random numbers.
+    pub seed: u64,
+    /// The memory budget, in bytes.
+    pub memory: usize,
+    /// Where matrix products run.
+    pub processor: Processor,
+    /// Told when a stage of so many units begins.
+    pub start: &'a (dyn Fn(&str, u64) + Sync),
+    /// Told when some units are done.
+    pub advance: &'a (dyn Fn(u64) + Sync),
+}
+
+/// The hypotheses that were corrected together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Family {
+    /// The correction.
+    pub correction: Correction,
+    /// The error rate of the whole run.
+    pub alpha: f64,
+    /// How many hypotheses could be tested.
+    pub hypotheses: usize,
+    /// The p-value that a lone leak at one sample had to reach.
+    pub level: f64,
+}
+
+/// Everything that a run found out.
+pub struct Outcome {
+    /// The family.
+    pub family: Family,
+    /// The chosen tests in their order, and then the controls.
+    pub findings: Vec<Finding>,
+    /// The statistics by source, for plots.
+    pub envelopes: Vec<Envelope>,
+    /// Each column over all usable traces.
+    pub summary: Summary,
+    /// The two-group variables.
+    pub groups: Vec<Groups>,
+    /// What the data did not allow.
+    pub skipped: Vec<String>,
+    /// The rows that were used.
+    pub screening: Screening,
+    /// The samples that were not numbers.
+    pub non_finite: NonFinite,
+    /// The columns that ran out of range.
+    pub clipped: Vec<usize>,
+}
+
+/// Picks the tests for a design. It is asked again if rows turn out to be unusable.
+type Choose<'a> = &'a dyn Fn(&mut Design) -> Result<Vec<Box<dyn Test>>>;
+
+/// One pass's tests and their undecided results.
+struct Round<'a> {
+    design: Design<'a>,
+    tests: Vec<Box<dyn Test>>,
+    /// The chosen tests come first.
+    chosen: usize,
+    levels: Vec<Level>,
+    scanned: Scanned,
+}
+
+/// Runs the chosen tests as one family.
+///
+/// A clean capture is read once. Empty or repeated rows cost one more read, and so do samples that are not finite.
+pub fn run(capture: &Capture, options: &Options, choose: Choose) -> Result<Outcome> {
+    let (raw, mut screening) = (&*capture.traces, Screening::new(capture));
+    let probes = Probes::new(raw);
+    let mut round = Round::scan(capture, raw, screening.keep.clone(), Some(&probes), options, choose)?;
+    if probes.exclude(capture, options.drop_repeats, &mut screening)? {
+        let left_out = |error| {
+            Error::Invalid(format!(
+                "{error}, after leaving out {} empty and {} repeated traces",
+                screening.empty.len(),
+                screening.repeated.len()
+            ))
+        };
+        round = Round::scan(capture, raw, screening.keep.clone(), None, options, choose).map_err(left_out)?;
+    }
+    drop(probes);
+    let spoilt: Vec<_> =
+        (0..raw.samples()).filter(|&column| !round.scanned.summaries[0].mean[column].is_finite()).collect();
+    let set = Patched::new(raw, &spoilt, &screening.keep, options.memory)?;
+    if set.found.count > 0 {
+        round = Round::scan(capture, &set, screening.keep.clone(), None, options, choose)?;
+    }
+    let family = round.decide(&set, options)?;
+    if options.correction == Correction::Tvla {
+        round.confirm_in_halves(&set, options, choose)?;
+    }
+    let Round { design, tests, scanned: Scanned { mut ledger, mut summaries, .. }, .. } = round;
+    ledger.set_thresholds(&tests, family.level);
+    let mut findings = ledger.findings;
+    public::explain(&set, &design.inputs(), &tests, &mut findings, family.level, options)?;
+    drift::explain(&mut findings, family.level, options.offset);
+    findings.iter_mut().for_each(|finding| finding.suspects = Vec::new());
+    let summary = summaries.swap_remove(0);
+    Ok(Outcome {
+        family,
+        findings,
+        envelopes: ledger.envelopes,
+        clipped: clipped_columns(&set, &screening.keep, &summary.low, &summary.high)?,
+        summary,
+        groups: design.groups,
+        skipped: design.skipped,
+        screening,
+        non_finite: set.found,
+    })
+}
+
+/// A test of fewer places than samples stands for all the samples, and gets their share of α.
+fn weights(tests: &[Box<dyn Test>], samples: usize) -> Vec<f64> {
+    let shares: Vec<f64> = tests
+        .iter()
+        .map(|test| {
+            if test.order() == 1 || test.places(samples) == 1 {
+                (samples as f64 / test.places(samples) as f64).max(1.0)
+            } else {
+                1.0
+            }
+        })
+        .collect();
+    let least = shares.iter().copied().fold(f64::MAX, f64::min);
+    shares.into_iter().map(|share| share / least).collect()
+}
+
+impl<'a> Round<'a> {
+    fn scan(
+        capture: &'a Capture,
+        set: &dyn TraceSet,
+        keep: Vec<bool>,
+        probes: Option<&Probes>,
+        options: &Options,
+        choose: Choose,
+    ) -> Result<Self> {
+        if set.samples() == 0 || !keep.contains(&true) {
+            return Err(Error::Invalid("there are no samples to test".to_owned()));
+        }
+        let mut design = Design::new(capture, keep);
+        let mut tests = choose(&mut design)?;
+        let (chosen, weights) = (tests.len(), weights(&tests, set.samples()));
+        let planned: f64 =
+            tests.iter().zip(&weights).map(|(test, weight)| weight * test.places(set.samples()) as f64).sum();
+        if options.curves && planned * CURVE_BYTES as f64 > options.memory as f64 {
+            let megabytes = (planned * CURVE_BYTES as f64 / 1e6).ceil();
+            return Err(Error::Invalid(format!(
+                "curves for {planned} hypotheses need {megabytes} MB: narrow --samples or the tests, or raise --memory"
+            )));
+        }
+        let first = options.correction.first_level(options.alpha, planned as usize);
+        let kept =
+            if options.curves { 1.0 } else { first.max(options.alpha * (MOST_STEPS / planned).min(1.0)) };
+        let mut levels: Vec<_> = weights
+            .iter()
+            .map(|weight| Level::new((kept * weight).min(kept.max(options.alpha)), first * weight))
+            .collect();
+        for Groups { variable, halves } in &design.groups {
+            let ours = tests.iter().filter(|test| test.variable().name == variable.name);
+            let orders: std::collections::BTreeSet<_> =
+                ours.flat_map(|test| [1, if test.is_pointwise() { test.order() } else { 1 }]).collect();
+            let controls = orders.into_iter().flat_map(|order| {
+                halves.iter().flatten().filter_map(move |half| Moment::new(half.clone(), order))
+            });
+            tests.extend(controls.map(|control| Box::new(control) as Box<dyn Test>));
+        }
+        levels.resize(tests.len(), Level::new(first, first));
+        for text in [Public::Plaintext, Public::Ciphertext].into_iter().filter(|_| options.public_controls) {
+            tests.extend(
+                design
+                    .public(text)
+                    .into_iter()
+                    .filter_map(Control::new)
+                    .map(|control| Box::new(control) as Box<dyn Test>),
+            );
+        }
+        levels.resize(tests.len(), Level::new(public::CONTROL_LEVEL, first));
+        let scanned = scan(set, &design.all, (&tests, &levels), probes, options)?;
+        Ok(Self { design, tests, chosen, levels, scanned })
+    }
+
+    /// Runs the tests that join samples, and settles which places count as tested.
+    fn conclude(&mut self, set: &dyn TraceSet, options: &Options) -> Result<()> {
+        let Scanned { ledger, summaries, populations } = &mut self.scanned;
+        for (index, test) in self.tests.iter().enumerate() {
+            let (summary, level) = (&summaries[populations[index]], self.levels[index]);
+            let pass = Pass { set, summary, level, options };
+            ledger.findings[index].picture =
+                test.conclude(&pass, &mut |points| ledger.record(index, points))?;
+            let finding = &mut ledger.findings[index];
+            if test.ln_p_floor() > level.first.ln() && finding.variable.role != Role::Time {
+                finding.untestable = std::iter::once(0..test.places(set.samples())).collect();
+                (finding.hypotheses, finding.weakest, finding.peak_place) = (0, None, None);
+                finding.suspects.clear();
+                finding.statistic.fill(f64::NAN);
+            }
+            finding.untestable.sort_unstable_by_key(|run| run.start);
+            finding.suspects.sort_unstable_by_key(|suspect| suspect.place);
+            finding.peak = finding.peak_place.map(|(place, statistic)| (test.samples(place), statistic));
+            if !finding.pointwise {
+                finding.untestable_samples = finding
+                    .untestable
+                    .iter()
+                    .cloned()
+                    .flatten()
+                    .take(10_000)
+                    .map(|place| test.samples(place))
+                    .collect();
+            }
+            let varies = |&sample: &usize| summary.low[sample] < summary.high[sample];
+            // A product needs all of its factors to vary, and a group of samples only one of them.
+            let matters = |samples: Vec<usize>| {
+                if samples.len() == test.order() {
+                    samples.iter().all(varies)
+                } else {
+                    samples.iter().any(varies)
+                }
+            };
+            finding.missed_varying =
+                finding.untestable.iter().cloned().flatten().any(|place| matters(test.samples(place)));
+        }
+        Ok(())
+    }
+
+    fn decide(&mut self, set: &dyn TraceSet, options: &Options) -> Result<Family> {
+        self.conclude(set, options)?;
+        let (tests, findings, Options { correction, alpha, .. }) =
+            (&self.tests, &mut self.scanned.ledger.findings, *options);
+        let weights = weights(&tests[..self.chosen], set.samples());
+        let sizes: Vec<f64> = findings
+            .iter()
+            .zip(&weights)
+            .map(|(finding, weight)| weight * finding.hypotheses as f64)
+            .collect();
+        let whole = sizes.iter().sum::<f64>().max(1.0);
+        let rule = |members: Vec<usize>| {
+            let size: f64 = members.iter().map(|&test| sizes[test]).sum();
+            Rule {
+                correction,
+                alpha: alpha * size / whole,
+                size: size.round() as usize,
+                members: members.into_iter().map(|test| (test, weights[test])).collect(),
+            }
+        };
+        // Each resampled test steps down by itself, inside its share of α.
+        let (resampled, plain): (Vec<_>, _) =
+            (0..self.chosen).partition(|&test| tests[test].step_down().is_some());
+        rule(plain).decide(set, tests, findings, options)?;
+        for test in resampled {
+            let rule = rule(vec![test]);
+            rule.decide(set, tests, findings, options)?;
+            let rejected = tests[test].step_down().into_iter().flat_map(|step_down| step_down(rule.alpha));
+            findings[test].hits = rejected.map(Hit::at_sample).collect();
+        }
+        let controls: Vec<_> = (self.chosen..tests.len())
+            .filter(|&test| findings[test].variable.role != Role::Time)
+            .map(|test| (test, 1.0))
+            .collect();
+        let size = controls.len() * set.samples();
+        Rule { correction: Correction::Bonferroni, alpha, size, members: controls }
+            .decide(set, tests, findings, options)?;
+        let hypotheses = findings[..self.chosen].iter().map(|finding| finding.hypotheses).sum();
+        Ok(Family {
+            correction,
+            alpha,
+            hypotheses,
+            level: correction.first_level(alpha, whole.round() as usize),
+        })
+    }
+
+    /// Replaces the hits by those that TVLA's threshold finds in both halves of the traces, with the same sign.
+    fn confirm_in_halves(&mut self, set: &dyn TraceSet, options: &Options, choose: Choose) -> Result<()> {
+        let (later, options) =
+            (self.design.later_half(), Options { curves: false, public_controls: false, ..*options });
+        let mut halves = Vec::new();
+        for side in [false, true] {
+            let keep =
+                self.design.all.iter().zip(&later).map(|(&kept, &later)| kept && later == side).collect();
+            let mut half = Round::scan(self.design.capture, set, keep, None, &options, choose)?;
+            half.decide(set, &options)?;
+            let beyond = |mut finding: Finding| {
+                if finding.test == "t" {
+                    let suspects =
+                        finding.suspects.iter().filter(|found| found.statistic.abs() > TVLA_THRESHOLD);
+                    finding.hits = suspects.copied().map(Hit::at_sample).collect();
+                }
+                ((finding.test, finding.order, finding.variable.name), finding.hits)
+            };
+            halves.push(
+                half.scanned
+                    .ledger
+                    .findings
+                    .into_iter()
+                    .take(half.chosen)
+                    .map(beyond)
+                    .collect::<HashMap<_, _>>(),
+            );
+        }
+        for finding in &mut self.scanned.ledger.findings[..self.chosen] {
+            let key = (finding.test, finding.order, finding.variable.name.clone());
+            let [earlier, later] = [0, 1].map(|side| halves[side].remove(&key).unwrap_or_default());
+            let repeated: HashSet<_> =
+                later.into_iter().map(|hit| (hit.samples, hit.statistic > 0.0)).collect();
+            let whole: HashMap<_, _> = finding.hits.drain(..).map(|hit| (hit.samples.clone(), hit)).collect();
+            let confirmed = earlier
+                .into_iter()
+                .filter(|hit| repeated.contains(&(hit.samples.clone(), hit.statistic > 0.0)));
+            finding.hits = confirmed.map(|hit| whole.get(&hit.samples).cloned().unwrap_or(hit)).collect();
+        }
+        Ok(())
+    }
+}

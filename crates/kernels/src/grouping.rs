@@ -1,0 +1,76 @@
+//! A batch's rows, sorted by class.
+
+/// Which rows of one batch belong to each class of one variable.
+///
+/// Kernels add up a class's rows in registers and touch its sums once, so they want the rows in this order.
+#[derive(Clone, Debug)]
+pub struct Grouping {
+    rows: usize,
+    order: Vec<u16>,
+    /// Each class that has rows, with the end of its run in `order`.
+    runs: Vec<(u32, u16)>,
+}
+
+impl Grouping {
+    /// The most rows that one grouping, and so one batch, may have.
+    pub const MAX_ROWS: usize = 1 << 15;
+
+    /// Sorts rows by their labels. A row whose label is `classes` or more is left out.
+    ///
+    /// # Panics
+    /// If there are more than [`Self::MAX_ROWS`] labels.
+    pub fn new(classes: usize, labels: &[u32]) -> Self {
+        assert!(labels.len() <= Self::MAX_ROWS, "a batch has too many rows");
+        let slot = |label: u32| (label as usize).min(classes);
+        // Four interleaved counts, since with few classes each increment would wait for the one before.
+        let mut next = vec![[0u16; 4]; classes + 1];
+        let quarter = labels.len().div_ceil(4);
+        for index in 0..quarter {
+            for part in 0..4 {
+                if let Some(&label) = labels.get(part * quarter + index) {
+                    next[slot(label)][part] += 1;
+                }
+            }
+        }
+        let (mut runs, mut end) = (Vec::new(), 0);
+        for (class, counts) in next.iter_mut().enumerate() {
+            let start = end;
+            for count in counts {
+                end += std::mem::replace(count, end);
+            }
+            if end > start && class < classes {
+                runs.push((class as u32, end));
+            }
+        }
+        let mut order = vec![0; labels.len()];
+        for index in 0..quarter {
+            for part in 0..4 {
+                if let Some(&label) = labels.get(part * quarter + index) {
+                    let place = &mut next[slot(label)][part];
+                    order[usize::from(*place)] = (part * quarter + index) as u16;
+                    *place += 1;
+                }
+            }
+        }
+        order.truncate(runs.last().map_or(0, |&(_, end)| end.into()));
+        Self { rows: labels.len(), order, runs }
+    }
+
+    /// The number of rows in the batch, those left out included.
+    pub fn batch_rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The rows that have a class, by class and then in their own order.
+    pub fn order(&self) -> &[u16] {
+        &self.order
+    }
+
+    /// Each class that has rows, and where they stand in [`Self::order`].
+    pub fn runs(&self) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> + '_ {
+        let mut start = 0;
+        self.runs
+            .iter()
+            .map(move |&(class, end)| (class as usize, std::mem::replace(&mut start, end.into())..end.into()))
+    }
+}

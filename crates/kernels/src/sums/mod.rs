@@ -1,0 +1,240 @@
+//! Per-class power sums: the one accumulator behind t-tests, SNR, correlation and CPA.
+//!
+//! Columns are handled in chunks of 32. A batch is cut into tiles of chunks; within a tile the
+//! kernels add up a few rows of one class in registers and then touch that class's sums once.
+
+mod exact;
+mod powers;
+mod read;
+mod tile;
+pub(crate) mod words;
+
+use ndarray::ArrayView2;
+use sidelight_traces::{Batch, Sample, SampleType, with_samples};
+
+use self::exact::Exact;
+use self::powers::{Lanes, Powers};
+use self::tile::Tile;
+use crate::{Grouping, InstructionSet};
+
+const CHUNK: usize = 32;
+/// Bytes of a row in a tile that is read once, from main memory.
+const STREAMED_TILE_BYTES: usize = 2048;
+/// Bytes in a tile that is packed and then read once for each variable.
+const PACKED_TILE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Aligned<T>(T);
+
+/// The last chunk ends with the row, overlapping the one before it.
+#[inline(always)]
+fn chunk_start(chunk: usize, columns: usize) -> usize {
+    (chunk * CHUNK).min(columns.saturating_sub(CHUNK))
+}
+
+/// What to keep for one variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// The number of classes.
+    pub classes: usize,
+    /// The highest power summed in each class, from 1 to [`Shape::MAX_DEGREE`].
+    pub degree: usize,
+    /// Whether also to keep each column's extremes and sum of squares over all classes.
+    pub totals: bool,
+}
+
+impl Shape {
+    /// Enough for the moment test at order 8.
+    pub const MAX_DEGREE: usize = 16;
+
+    fn rows_of_squares(self) -> Option<usize> {
+        if self.degree > 1 { Some(self.classes) } else { self.totals.then_some(1) }
+    }
+
+    /// The memory for one column, when `rows` rows of this type go in.
+    pub fn bytes_per_column(self, sample_type: SampleType, rows: usize) -> usize {
+        let floats = 8 * self.degree.next_power_of_two();
+        // Only a class that fills its 32-bit lanes needs wide integers.
+        let wide = 32 * self.classes.min(rows >> 15);
+        let sums = match (sample_type.bytes() <= 2, self.degree) {
+            (true, 1) => self.classes * 4 + wide,
+            (true, 2) => self.classes * 12 + wide,
+            (true, _) => self.classes * (12 + floats) + wide,
+            (false, _) => self.classes * floats,
+        };
+        sums + 32
+    }
+}
+
+#[derive(Clone)]
+struct Variable {
+    shape: Shape,
+    counts: Vec<u64>,
+    exact: Option<Exact>,
+    powers: Option<Powers>,
+}
+
+/// For each variable, class and column: the count and the sums of (x − pivot)ᵖ.
+///
+/// Sums and squares of 8-bit and 16-bit integers are exact, whatever the batches and merges.
+#[derive(Clone)]
+pub struct ClassSums {
+    sample_type: SampleType,
+    columns: usize,
+    instructions: InstructionSet,
+    /// Empty until the first row.
+    pivot: Vec<Lanes>,
+    variables: Vec<Variable>,
+}
+
+impl ClassSums {
+    /// Empty sums over `columns` columns, which must not be zero.
+    pub fn new(sample_type: SampleType, columns: usize, shapes: &[Shape]) -> Self {
+        let chunks = columns.div_ceil(CHUNK);
+        let variable = |&shape: &Shape| {
+            assert!((1..=Shape::MAX_DEGREE).contains(&shape.degree) && shape.classes > 0 && columns > 0);
+            let exact = match sample_type {
+                SampleType::I8 => Some(Exact::new::<i8>(shape, chunks)),
+                SampleType::U8 => Some(Exact::new::<u8>(shape, chunks)),
+                SampleType::I16 => Some(Exact::new::<i16>(shape, chunks)),
+                SampleType::U16 => Some(Exact::new::<u16>(shape, chunks)),
+                _ => None,
+            };
+            let floats = Shape { totals: shape.totals && exact.is_none(), ..shape };
+            let powers = (exact.is_none() || shape.degree > 2).then(|| Powers::new(floats, chunks));
+            Variable { shape, counts: vec![0; shape.classes], exact, powers }
+        };
+        let variables = shapes.iter().map(variable).collect();
+        Self { sample_type, columns, instructions: InstructionSet::chosen(), pivot: Vec::new(), variables }
+    }
+
+    /// Uses another instruction set than the fastest.
+    pub fn with_instructions(self, instructions: InstructionSet) -> Self {
+        Self { instructions, ..self }
+    }
+
+    /// Adds a batch, with one grouping of its rows for each variable.
+    ///
+    /// # Panics
+    /// If the batch's type or width, or the groupings, do not fit.
+    pub fn update(&mut self, batch: &Batch, groupings: &[Grouping]) {
+        assert_eq!(
+            (batch.sample_type(), batch.columns(), groupings.len()),
+            (self.sample_type, self.columns, self.variables.len())
+        );
+        let Some(some_rows) = groupings.iter().map(Grouping::order).find(|rows| !rows.is_empty()) else {
+            return;
+        };
+        if self.pivot.is_empty() {
+            self.pivot = with_samples!(batch, values => typical_samples(values.view(), some_rows));
+        }
+        for (variable, grouping) in self.variables.iter_mut().zip(groupings) {
+            grouping.runs().for_each(|(class, run)| variable.counts[class] += run.len() as u64);
+            variable.exact.iter_mut().for_each(|exact| exact.make_room(grouping));
+        }
+        match batch {
+            Batch::I8(values) => self.add_tiles(values.view(), groupings, Exact::add),
+            Batch::U8(values) => self.add_tiles(values.view(), groupings, Exact::add),
+            Batch::I16(values) => self.add_tiles(values.view(), groupings, Exact::add),
+            Batch::U16(values) => self.add_tiles(values.view(), groupings, Exact::add),
+            Batch::I32(values) => self.add_tiles(values.view(), groupings, |_, _, _, _| {}),
+            Batch::F32(values) => self.add_tiles(values.view(), groupings, |_, _, _, _| {}),
+            Batch::F64(values) => self.add_tiles(values.view(), groupings, |_, _, _, _| {}),
+            // Few processors convert these in vectors, so kernels of their own would gain nothing.
+            Batch::U32(_) | Batch::I64(_) | Batch::U64(_) => {
+                self.add_tiles(batch.to_f64().view(), groupings, |_, _, _, _| {})
+            }
+        }
+    }
+
+    fn add_tiles<T: Sample>(
+        &mut self,
+        values: ArrayView2<T>,
+        groupings: &[Grouping],
+        add_exact: AddExact<T>,
+    ) {
+        let (chunks, chunk_bytes) = (self.columns.div_ceil(CHUNK), size_of::<[T; CHUNK]>());
+        let pack = self.variables.len() > 2 || self.columns < CHUNK;
+        let row_bytes = if pack {
+            STREAMED_TILE_BYTES.min(PACKED_TILE_BYTES / values.nrows())
+        } else {
+            STREAMED_TILE_BYTES
+        };
+        let tile_chunks = chunks.div_ceil(chunks.div_ceil((row_bytes / chunk_bytes).max(1)));
+        let mut buffer = Vec::new();
+        for first in (0..chunks).step_by(tile_chunks) {
+            let span = first..chunks.min(first + tile_chunks);
+            let tile = if pack { Tile::packed(values, span, &mut buffer) } else { Tile::of(values, span) };
+            for (variable, grouping) in self.variables.iter_mut().zip(groupings) {
+                // The slower kernel goes first, so that its arithmetic hides the wait for memory.
+                if let Some(powers) = &mut variable.powers {
+                    powers.add(self.instructions, &tile, grouping, &self.pivot);
+                }
+                if let Some(exact) = &mut variable.exact {
+                    add_exact(exact, self.instructions, &tile, grouping);
+                }
+            }
+        }
+    }
+
+    /// Adds the sums of other rows.
+    ///
+    /// # Panics
+    /// If they were made with another type, width or shapes.
+    pub fn merge(&mut self, other: &Self) {
+        assert_eq!((self.sample_type, self.columns), (other.sample_type, other.columns));
+        assert!(
+            self.variables
+                .iter()
+                .map(|ours| ours.shape)
+                .eq(other.variables.iter().map(|theirs| theirs.shape))
+        );
+        if other.pivot.is_empty() {
+            return;
+        }
+        if self.pivot.is_empty() {
+            self.pivot.clone_from(&other.pivot);
+        }
+        let difference =
+            |(ours, theirs): (&Lanes, &Lanes)| std::array::from_fn(|at| theirs.0[at] - ours.0[at]);
+        let shift: Vec<_> = self.pivot.iter().zip(&other.pivot).map(difference).collect();
+        for (ours, theirs) in self.variables.iter_mut().zip(&other.variables) {
+            ours.exact.iter_mut().zip(&theirs.exact).for_each(|(ours, theirs)| ours.merge(theirs));
+            ours.powers
+                .iter_mut()
+                .zip(&theirs.powers)
+                .for_each(|(ours, powers)| ours.merge(powers, &theirs.counts, &shift));
+            ours.counts.iter_mut().zip(&theirs.counts).for_each(|(ours, theirs)| *ours += theirs);
+        }
+    }
+}
+
+type AddExact<T> = fn(&mut Exact, InstructionSet, &Tile<T>, &Grouping);
+
+/// Each column's median of three medians of three rows, which an outlying trace cannot move.
+fn typical_samples<T: Sample>(values: ArrayView2<T>, rows: &[u16]) -> Vec<Lanes> {
+    let median = |[a, b, c]: [[T; CHUNK]; 3]| {
+        let ordered = |a: T, b: T| if b < a { (b, a) } else { (a, b) };
+        std::array::from_fn(|at| {
+            let (low, high) = ordered(a[at], b[at]);
+            ordered(low, ordered(high, c[at]).0).1
+        })
+    };
+    let columns = values.ncols();
+    let rows: [&[T]; 9] = std::array::from_fn(|index| {
+        let row = rows[index * rows.len() / 9].into();
+        values.index_axis_move(ndarray::Axis(0), row).to_slice().expect("a batch's samples are adjacent")
+    });
+    let typical = |chunk| {
+        let load = |row: &[T]| match row[chunk_start(chunk, columns)..].first_chunk() {
+            Some(whole) => *whole,
+            None => std::array::from_fn(|at| row.get(at).copied().unwrap_or_default()),
+        };
+        Aligned(
+            median([0, 1, 2].map(|third| median([0, 3, 6].map(|row| load(rows[row + third])))))
+                .map(T::to_f64),
+        )
+    };
+    (0..columns.div_ceil(CHUNK)).map(typical).collect()
+}

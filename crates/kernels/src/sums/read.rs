@@ -1,0 +1,131 @@
+//! Reading the sums back, a range of columns at a time.
+
+use std::ops::Range;
+
+use ndarray::{Array2, ArrayViewMut1};
+
+use super::{CHUNK, ClassSums, chunk_start};
+use crate::vectorized;
+
+impl ClassSums {
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The rows in each class of a variable.
+    pub fn counts(&self, variable: usize) -> &[u64] {
+        &self.variables[variable].counts
+    }
+
+    /// What was taken off each column before summing. All variables share it.
+    pub fn pivot(&self, columns: Range<usize>) -> Vec<f64> {
+        self.collect(columns, |chunk| *self.pivot_of(chunk))
+    }
+
+    /// Classes × columns: Σ(x − pivot)ᵖ, for a power from 1 to the variable's degree.
+    pub fn sums(&self, variable: usize, power: usize, columns: Range<usize>) -> Array2<f64> {
+        let mut sums = Array2::zeros((self.counts(variable).len(), columns.len()));
+        for (class, row) in sums.outer_iter_mut().enumerate() {
+            let row = ArrayViewMut1::into_slice(row).expect("a new array is contiguous");
+            self.read_class(variable, class, power, columns.clone(), row);
+        }
+        sums
+    }
+
+    /// One row of [`Self::sums`], written into `out`.
+    pub fn read_class(
+        &self,
+        variable: usize,
+        class: usize,
+        power: usize,
+        columns: Range<usize>,
+        out: &mut [f64],
+    ) {
+        vectorized(
+            #[inline(always)]
+            || {
+                self.fill(
+                    columns,
+                    out,
+                    #[inline(always)]
+                    |chunk| self.chunk(variable, class, power, chunk),
+                )
+            },
+        );
+    }
+
+    /// Σ(x − pivot)ᵖ over all classes. Beyond the degree, power 2 is there if the shape has `totals`.
+    pub fn total(&self, variable: usize, power: usize, columns: Range<usize>) -> Vec<f64> {
+        let of = &self.variables[variable];
+        let over_classes = |power, chunk| {
+            vectorized(
+                #[inline(always)]
+                || {
+                    let mut total = [0.0; CHUNK];
+                    for class in (0..of.counts.len()).filter(|&class| of.counts[class] > 0) {
+                        let sums = self.chunk(variable, class, power, chunk);
+                        (0..CHUNK).for_each(|at| total[at] += sums[at]);
+                    }
+                    total
+                },
+            )
+        };
+        self.collect(columns, |chunk| match (&of.exact, &of.powers) {
+            _ if power <= of.shape.degree => over_classes(power, chunk),
+            (Some(exact), _) => {
+                exact.squares(0, of.counts.iter().sum(), chunk, self.pivot_of(chunk), &over_classes(1, chunk))
+            }
+            (None, powers) => powers.as_ref().expect("one kind of sums is kept").pooled_squares(chunk),
+        })
+    }
+
+    /// Each column's least and greatest sample, if the variable's shape has `totals`.
+    pub fn extremes(&self, variable: usize, columns: Range<usize>) -> [Vec<f64>; 2] {
+        let of = &self.variables[variable];
+        let both = |chunk| match (&of.exact, &of.powers) {
+            (Some(exact), _) => exact.extremes(chunk),
+            (None, powers) => powers.as_ref().expect("one kind of sums is kept").extremes(chunk),
+        };
+        [0, 1].map(|side| self.collect(columns.clone(), |chunk| both(chunk)[side]))
+    }
+
+    #[inline(always)]
+    fn pivot_of(&self, chunk: usize) -> &[f64; CHUNK] {
+        self.pivot.get(chunk).map_or(&[0.0; CHUNK], |pivot| &pivot.0)
+    }
+
+    #[inline(always)]
+    fn chunk(&self, variable: usize, class: usize, power: usize, chunk: usize) -> [f64; CHUNK] {
+        let (of, pivot) = (&self.variables[variable], self.pivot_of(chunk));
+        assert!((1..=of.shape.degree).contains(&power));
+        let count = of.counts[class];
+        match (&of.exact, power) {
+            (Some(exact), 1) => exact.sums(class, count, chunk, pivot),
+            (Some(exact), 2) => {
+                exact.squares(class, count, chunk, pivot, &exact.sums(class, count, chunk, pivot))
+            }
+            _ => of.powers.as_ref().expect("higher powers are floats").sums(class, power, chunk),
+        }
+    }
+
+    fn collect(&self, columns: Range<usize>, of_chunk: impl Fn(usize) -> [f64; CHUNK]) -> Vec<f64> {
+        let mut values = vec![0.0; columns.len()];
+        self.fill(columns, &mut values, of_chunk);
+        values
+    }
+
+    #[inline(always)]
+    fn fill(&self, columns: Range<usize>, out: &mut [f64], of_chunk: impl Fn(usize) -> [f64; CHUNK]) {
+        assert!(columns.end <= self.columns && out.len() == columns.len());
+        for chunk in columns.start / CHUNK..columns.end.div_ceil(CHUNK) {
+            let (start, values) = (chunk_start(chunk, self.columns), of_chunk(chunk));
+            let (from, to) = (start.max(columns.start), (start + CHUNK).min(columns.end));
+            match <&mut [f64; CHUNK]>::try_from(&mut out[from - columns.start..to - columns.start]) {
+                Ok(whole) => *whole = values,
+                Err(_) => out[from - columns.start..to - columns.start]
+                    .copy_from_slice(&values[from - start..to - start]),
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The kernels' view of a batch: some chunks of columns, read row by row in class order.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use ndarray::ArrayView2;
+use sidelight_traces::Sample;
+
+use super::{Aligned, CHUNK, chunk_start};
+use crate::Grouping;
+
+/// Rows that are read side by side from main memory: enough to spread the cost of touching the sums,
+/// and few enough for the prefetched rows to stay in cache.
+const STREAMS: usize = 8;
+/// The same for a packed tile, which is in cache already.
+const PACKED_STREAMS: usize = 32;
+
+pub(super) struct Tile<'a, T> {
+    first: *const T,
+    rows: usize,
+    row_stride: isize,
+    /// The last chunk starts here at the latest, so it overlaps the one before and needs no mask.
+    last_start: usize,
+    /// The chunk that starts at `first`.
+    first_chunk: usize,
+    packed: bool,
+    pub chunks: Range<usize>,
+    samples: PhantomData<&'a T>,
+}
+
+/// Some rows of one class, and the rows that come after them.
+pub(super) struct Step<'a, T> {
+    pub class: usize,
+    rows: &'a [u16],
+    ahead: &'a [u16],
+    tile: &'a Tile<'a, T>,
+}
+
+impl<'a, T: Sample> Tile<'a, T> {
+    /// Reads `chunks` of the batch in place. The batch must be a chunk wide at least.
+    pub fn of(values: ArrayView2<'a, T>, chunks: Range<usize>) -> Self {
+        assert!(values.ncols() >= CHUNK && (values.strides()[1] == 1 || values.is_empty()));
+        let (rows, row_stride, last_start) = (values.nrows(), values.strides()[0], values.ncols() - CHUNK);
+        Self {
+            first: values.as_ptr(),
+            rows,
+            row_stride,
+            last_start,
+            first_chunk: 0,
+            packed: false,
+            chunks,
+            samples: PhantomData,
+        }
+    }
+
+    /// Copies `chunks` of the batch side by side, for reading many times. Short rows are padded with zeros.
+    pub fn packed(
+        values: ArrayView2<T>,
+        chunks: Range<usize>,
+        buffer: &'a mut Vec<Aligned<[T; 2 * CHUNK]>>,
+    ) -> Self {
+        let (rows, columns) = values.dim();
+        buffer.resize((rows * chunks.len()).div_ceil(2), Aligned([T::default(); 2 * CHUNK]));
+        // SAFETY: the buffer holds at least this many chunks, and `Aligned` adds no padding to 64 samples.
+        let copy: &mut [[T; CHUNK]] =
+            unsafe { std::slice::from_raw_parts_mut(buffer.as_mut_ptr().cast(), rows * chunks.len()) };
+        let ahead = values.strides()[0] * 2 * STREAMS as isize;
+        for (row, copy) in values.outer_iter().zip(copy.chunks_exact_mut(chunks.len())) {
+            let row = row.to_slice().expect("a batch's samples are adjacent");
+            for (chunk, copy) in chunks.clone().zip(copy) {
+                let rest = &row[chunk_start(chunk, columns)..];
+                prefetch(rest.as_ptr().wrapping_offset(ahead));
+                match rest.first_chunk() {
+                    Some(whole) => *copy = *whole,
+                    None => copy[..rest.len()].copy_from_slice(rest),
+                }
+            }
+        }
+        let width = chunks.len() * CHUNK;
+        let (first, first_chunk) = (copy.as_ptr().cast(), chunks.start);
+        Self {
+            first,
+            rows,
+            row_stride: width as isize,
+            last_start: width - CHUNK,
+            first_chunk,
+            packed: true,
+            chunks,
+            samples: PhantomData,
+        }
+    }
+
+    /// The whole grouping, a few rows of one class at a time.
+    #[inline(always)]
+    pub fn steps(&'a self, grouping: &'a Grouping) -> impl Iterator<Item = Step<'a, T>> {
+        assert_eq!(grouping.batch_rows(), self.rows, "the grouping is of another batch");
+        let (order, streams) = (grouping.order(), if self.packed { PACKED_STREAMS } else { STREAMS });
+        let (mut runs, mut current) = (grouping.runs(), (0, 0..0));
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                if current.1.is_empty() {
+                    current = runs.next()?;
+                }
+                let end = current.1.end.min(current.1.start + streams);
+                let start = std::mem::replace(&mut current.1.start, end);
+                let later = |at: usize| order.len().min(at + streams);
+                let ahead = if self.packed { &[] } else { &order[later(start)..later(end)] };
+                Some(Step { class: current.0, rows: &order[start..end], ahead, tile: self })
+            },
+        )
+    }
+}
+
+impl<T: Sample> Step<'_, T> {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    #[inline(always)]
+    fn address(&self, row: u16, chunk: usize) -> *const T {
+        let column =
+            (chunk.wrapping_sub(self.tile.first_chunk).wrapping_mul(CHUNK)).min(self.tile.last_start);
+        self.tile.first.wrapping_add(column).wrapping_offset(row as isize * self.tile.row_stride)
+    }
+
+    /// One chunk of the step's `index`th row.
+    #[inline(always)]
+    pub fn chunk(&self, index: usize, chunk: usize) -> &[T; CHUNK] {
+        // SAFETY: a grouping's rows are below its batch's count, which `steps` checked against the tile's,
+        // and no chunk starts after `last_start`, which is a whole chunk before the row's end.
+        unsafe { &*self.address(self.rows[index], chunk).cast() }
+    }
+
+    /// Asks for the same chunk of the next step's rows, whose order the hardware cannot foresee.
+    #[inline(always)]
+    pub fn prefetch(&self, chunk: usize) {
+        for &row in self.ahead {
+            prefetch(self.address(row, chunk));
+        }
+    }
+}
+
+/// Starts loading a chunk.
+#[inline(always)]
+fn prefetch<T>(chunk: *const T) {
+    for line in 0..size_of::<[T; CHUNK]>().div_ceil(64) {
+        crate::prefetch(chunk.wrapping_byte_add(line * 64));
+    }
+}

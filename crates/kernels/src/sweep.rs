@@ -1,0 +1,180 @@
+//! The driver: one read of a trace set through some accumulators, on all threads, inside a memory budget.
+//!
+//! Where the accumulators are small beside the data, each thread takes its own rows and the states
+//! merge. Where they are large, each thread takes strips of columns and nothing is held twice.
+//! Either way, columns go in as many windows as the budget needs.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use sidelight_traces::{Batch, Error, Result, Sample, TraceSet, with_samples};
+
+use crate::Grouping;
+
+/// The most of a set that is mapped or buffered at once.
+const RESIDENT_BYTES: usize = 256 << 20;
+/// A block that is large enough to make per-block work negligible.
+const BLOCK_BYTES: usize = 4 << 20;
+/// The state of one strip, sized to stay in cache.
+const STRIP_BYTES: usize = 1 << 20;
+/// Windows and strips start at multiples of this.
+const NARROWEST: usize = 32;
+
+/// A computation over a trace set in which columns do not depend on each other.
+pub trait Sweep: Sync {
+    /// The accumulators for some columns.
+    type State: Send;
+    /// What all columns of a block of rows share, such as its [`Grouping`]s.
+    type Block: Sync;
+    /// What is kept of some columns.
+    type Output: Send;
+
+    /// The size of the state for one column.
+    fn bytes_per_column(&self) -> usize;
+    /// The most classes in any variable: blocks are made long enough to give each several rows.
+    fn classes(&self) -> usize;
+    /// An empty state.
+    fn start(&self, columns: Range<usize>) -> Self::State;
+    /// Prepares a block of at most [`Grouping::MAX_ROWS`] rows.
+    fn prepare(&self, rows: Range<usize>) -> Self::Block;
+    /// Adds the block's samples in the state's columns.
+    fn update(&self, state: &mut Self::State, block: &Self::Block, batch: &Batch);
+    /// Adds a state of the same columns and later rows.
+    fn merge(&self, state: &mut Self::State, later: Self::State);
+    /// Reduces a state that has seen every row.
+    fn finish(&self, columns: Range<usize>, state: Self::State) -> Self::Output;
+}
+
+/// Runs `job` over the set, and gives its outputs in column order. `advance` is told of each count of samples done.
+pub fn sweep<J: Sweep>(
+    set: &dyn TraceSet,
+    job: &J,
+    memory: usize,
+    advance: &(dyn Fn(u64) + Sync),
+) -> Result<Vec<J::Output>> {
+    let (rows, columns, threads) = (set.traces(), set.samples(), rayon::current_num_threads());
+    let (state_bytes, sample_bytes) = (job.bytes_per_column().max(1), set.sample_type().bytes());
+    let resident = RESIDENT_BYTES.min(memory / 4);
+    let state_budget = memory - resident;
+    if state_bytes.saturating_mul(NARROWEST) > state_budget {
+        let needed = (state_bytes.saturating_mul(NARROWEST) / 3 * 4).div_ceil(1_000_000) + 1;
+        return Err(Error::Invalid(format!(
+            "this needs {needed} MB of memory at least: raise --memory, or ask for fewer classes or orders"
+        )));
+    }
+    let block_rows = (job.classes() * 32).clamp(256, 8192).min(rows.max(1));
+    let by_rows =
+        rows * sample_bytes >= 32 * state_bytes && state_bytes * NARROWEST * threads <= state_budget;
+    let (copies, fewest_rows) =
+        if by_rows { (threads, block_rows / 8 * threads) } else { (1, block_rows * 2 / 3) };
+    let widest = (state_budget / (state_bytes * copies)).min(resident / (fewest_rows.max(1) * sample_bytes));
+    let mut outputs = Vec::new();
+    for window in even_parts(0..columns, widest) {
+        let row_bytes = window.len() * sample_bytes;
+        let most_rows = (resident / copies / row_bytes).clamp(1, Grouping::MAX_ROWS);
+        let block_rows = block_rows.max(BLOCK_BYTES / row_bytes).min(most_rows);
+        let pass = Pass { set, job, window, block_rows, advance };
+        if by_rows {
+            outputs.push(pass.by_rows(threads)?);
+        } else {
+            outputs.extend(pass.by_strips((STRIP_BYTES / state_bytes).max(2 * NARROWEST), threads)?);
+        }
+    }
+    Ok(outputs)
+}
+
+/// Cuts columns into nearly equal parts of at most `widest`, rounded to whole chunks.
+fn even_parts(columns: Range<usize>, widest: usize) -> impl Iterator<Item = Range<usize>> {
+    let parts = columns.len().div_ceil((widest / NARROWEST).max(1) * NARROWEST).max(1);
+    spans(columns.clone(), columns.len().div_ceil(parts).next_multiple_of(NARROWEST))
+}
+
+/// Cuts a range into pieces of `length`, the last one shorter.
+pub fn spans(range: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    let (end, length) = (range.end, length.max(1));
+    range.step_by(length).map(move |start| start..end.min(start + length))
+}
+
+struct Pass<'a, J> {
+    set: &'a dyn TraceSet,
+    job: &'a J,
+    window: Range<usize>,
+    block_rows: usize,
+    advance: &'a (dyn Fn(u64) + Sync),
+}
+
+impl<J: Sweep> Pass<'_, J> {
+    fn done(&self, rows: Range<usize>) {
+        (self.advance)((rows.len() * self.window.len()) as u64);
+        self.set.release(rows);
+    }
+
+    fn by_rows(&self, threads: usize) -> Result<J::Output> {
+        let parts: Vec<_> = spans(0..self.set.traces(), self.set.traces().div_ceil(threads)).collect();
+        let states = parts.into_par_iter().map(|part| {
+            let mut state = self.job.start(self.window.clone());
+            for rows in spans(part, self.block_rows) {
+                let batch = self.set.read(rows.clone(), self.window.clone())?;
+                self.job.update(&mut state, &self.job.prepare(rows.clone()), &batch);
+                self.done(rows);
+            }
+            Ok(state)
+        });
+        let mut states = states.collect::<Result<Vec<_>>>()?.into_iter();
+        let mut state = states.next().expect("there are rows");
+        states.for_each(|later| self.job.merge(&mut state, later));
+        Ok(self.job.finish(self.window.clone(), state))
+    }
+
+    /// A strip's state is made at its first block and finished at its last, so with a single block it never leaves the cache.
+    fn by_strips(&self, widest: usize, threads: usize) -> Result<Vec<J::Output>> {
+        let (all_rows, first) = (self.set.traces(), self.window.start);
+        let widest = widest.min(self.window.len().div_ceil(threads).next_multiple_of(NARROWEST));
+        let mut strips: Vec<_> =
+            even_parts(self.window.clone(), widest).map(|columns| (columns, None)).collect();
+        let mut outputs = Vec::new();
+        for rows in spans(0..all_rows, all_rows.div_ceil(all_rows.div_ceil(self.block_rows).max(1))) {
+            let (block, batch) = (
+                self.job.prepare(rows.clone()),
+                read_in_parallel(self.set, rows.clone(), self.window.clone())?,
+            );
+            outputs.par_extend(strips.par_iter_mut().with_max_len(1).filter_map(|(columns, held)| {
+                let state = held.get_or_insert_with(|| self.job.start(columns.clone()));
+                self.job.update(
+                    state,
+                    &block,
+                    &batch.slice(0..rows.len(), columns.start - first..columns.end - first),
+                );
+                held.take_if(|_| rows.end == all_rows).map(|state| self.job.finish(columns.clone(), state))
+            }));
+            self.done(rows);
+        }
+        Ok(outputs)
+    }
+}
+
+/// Reads a rectangle. A set that must decode or compute its samples does so on all threads.
+pub fn read_in_parallel(set: &dyn TraceSet, rows: Range<usize>, columns: Range<usize>) -> Result<Batch<'_>> {
+    fn decode<T: Sample>(
+        _: &ndarray::CowArray<T, ndarray::Ix2>,
+        set: &dyn TraceSet,
+        rows: Range<usize>,
+        columns: Range<usize>,
+    ) -> Result<Batch<'static>> {
+        let mut all = ndarray::Array2::<T>::default((rows.len(), columns.len()));
+        let piece = (BLOCK_BYTES / (columns.len() * size_of::<T>()).max(1))
+            .min(rows.len().div_ceil(rayon::current_num_threads()))
+            .max(1);
+        all.axis_chunks_iter_mut(ndarray::Axis(0), piece).into_par_iter().enumerate().try_for_each(
+            |(index, mut part)| {
+                let start = rows.start + index * piece;
+                let batch = set.read(start..start + part.nrows(), columns.clone())?;
+                part.assign(&T::view(&batch).expect("a set has one sample type"));
+                Ok::<_, Error>(())
+            },
+        )?;
+        Ok(all.into())
+    }
+    let probe = set.read(rows.start..rows.end.min(rows.start + 1), columns.clone())?;
+    with_samples!(&probe, values => if values.is_view() { set.read(rows, columns) } else { decode(values, set, rows, columns) })
+}

@@ -1,0 +1,3 @@
+//! Every kernel against a naive twin, on every instruction set that the processor has.
+
+mod sums;
