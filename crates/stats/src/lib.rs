@@ -2,6 +2,8 @@
 
 pub mod correction;
 pub mod distribution;
+pub mod law;
+pub mod normality;
 pub mod permutation;
 pub mod power;
 pub mod root;

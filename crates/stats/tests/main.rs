@@ -1,3 +1,4 @@
 //! The statistics against independent references.
 
 mod distribution;
+mod power;

@@ -1,4 +1,16 @@
 //! Power analysis.
+//!
+//! A [`Statistic`] gives the power of one test. A [`Family`] turns that into the [`Rates`] of many
+//! tests under a correction: in closed form where they share one level, and otherwise from [`Draws`].
+
+pub mod effect;
+mod family;
+mod porter;
+mod statistic;
+
+pub use family::{Errors, Family, Notion, Rates};
+pub use porter::Draws;
+pub use statistic::{Alternative, Statistic, critical_z};
 
 use crate::distribution::normal;
 use crate::root;
