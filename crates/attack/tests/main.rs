@@ -1,5 +1,6 @@
 //! The attacks and their scores, against brute force and simulation.
 
+mod correlation;
 mod key_rank;
 mod scoring;
 

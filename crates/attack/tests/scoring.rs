@@ -82,3 +82,16 @@ fn a_perfect_weight_model_perceives_the_entropy_of_the_weight_under_any_keys() {
     assert!(low < 2.5442 && 2.5442 < high && high - low < 0.05, "{low} {high}");
     assert!(Scores::new(array![[0.0, 1.0]]).perceived_information(1).interval[0].is_nan());
 }
+
+#[test]
+fn a_confident_model_finds_no_evidence_in_noise() {
+    let mut random = random(6);
+    let alarms = (0..1500).filter(|run| {
+        let (traces, sharpness) = ([1, 5, 40][run % 3], [0.3, 3.0, 100.0, 1e4][run % 4]);
+        let scores = Array2::from_shape_simple_fn((traces, 32), || (sharpness * normal(&mut random)) as f32);
+        Scores::new(scores).evidence().ln_p < 0.05f64.ln()
+    });
+    assert!(alarms.count() <= 75);
+    let scores = gaussian_scores(7, 400, 256, 0.5);
+    assert!(scores.evidence().confidence(&scores.totals(), 16) > 0.999);
+}

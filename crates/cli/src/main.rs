@@ -1,5 +1,6 @@
 //! The `sidelight` command: parses flags, runs one job of the library and shows its result.
 
+mod evaluate;
 mod frame;
 mod progress;
 
@@ -20,13 +21,45 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Evaluate a built-in simulated device, and write the report
+    Demo(evaluate::Demo),
+    /// Tell whether a capture leaks, where, and how large a leak could have been missed
+    Evaluate(Box<evaluate::Evaluate>),
+    /// Run the tests that you name
+    Detect(Box<evaluate::Evaluate>),
+    /// Run the evaluation that a protocol file or an earlier result describes
+    Run(evaluate::Protocol),
+    /// Recover the key, and measure how many traces that takes
+    Attack(Box<sidelight::attack::Spec>),
+    /// Make the traces of a synthetic device, with the truth about what leaks
+    Simulate(Box<sidelight::simulate::Simulate>),
+    /// Describe a trace set: its shape, fields and range, and anything suspicious
+    Info(Box<sidelight::info::Info>),
+    /// Write a trace set and its fields in another format, after any preprocessing
+    Convert(Box<sidelight::convert::Convert>),
+}
 
 fn run(command: Command, frame: &Frame) -> Outcome {
-    match command {}
+    match command {
+        Command::Demo(demo) => demo.run(frame),
+        Command::Evaluate(job) => job.evaluate(frame),
+        Command::Detect(job) => job.detect(frame),
+        Command::Run(protocol) => protocol.run(frame),
+        Command::Attack(mut run) => {
+            run.curves |= frame.report.is_some();
+            frame.show(&sidelight::attack::attack(&run, &frame.context())?)
+        }
+        Command::Simulate(run) => frame.show(&sidelight::simulate::simulate(&run, &frame.context())?),
+        Command::Info(run) => frame.show(&sidelight::info::info(&run, &frame.context())?),
+        Command::Convert(run) => frame.show(&sidelight::convert::convert(&run, &frame.context())?),
+    }
 }
 
 fn main() -> ExitCode {
-    let Cli { command, frame } = Cli::parse();
+    let Cli { command, mut frame } = Cli::parse();
+    if matches!(command, Command::Demo(_)) {
+        frame.report.get_or_insert_with(|| evaluate::DEMO_REPORT.into());
+    }
     frame.start().and_then(|()| run(command, &frame)).unwrap_or_else(|error| frame.fail(&*error))
 }

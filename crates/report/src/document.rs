@@ -72,29 +72,40 @@ pub(crate) enum Block<'a> {
     Figures(Box<dyn Fn() -> Vec<Figure> + 'a>),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shown {
+    Everywhere,
+    OnPage,
+    OnTerminal,
+}
+
 /// Blocks under a heading. Empty lists, facts and tables are left out.
 #[must_use]
 pub struct Section<'a> {
     pub(crate) heading: String,
-    /// Each with whether the terminal shows it.
-    pub(crate) blocks: Vec<(Block<'a>, bool)>,
-    on_terminal: bool,
+    pub(crate) blocks: Vec<(Block<'a>, Shown)>,
+    shown: Shown,
 }
 
 impl<'a> Section<'a> {
     /// An empty section. Its heading may be `""`.
     pub fn new(heading: impl Display) -> Self {
-        Self { heading: visible(heading), blocks: Vec::new(), on_terminal: true }
+        Self { heading: visible(heading), blocks: Vec::new(), shown: Shown::Everywhere }
     }
 
     /// Keeps the blocks added after this call off the terminal.
     pub fn page_only(self) -> Self {
-        Self { on_terminal: false, ..self }
+        Self { shown: Shown::OnPage, ..self }
     }
 
-    /// Undoes [`page_only`](Self::page_only) for the blocks added after this call.
+    /// Keeps the blocks added after this call off the page, which may be handed on: for secrets.
+    pub fn terminal_only(self) -> Self {
+        Self { shown: Shown::OnTerminal, ..self }
+    }
+
+    /// Shows the blocks added after this call in both forms again.
     pub fn everywhere(self) -> Self {
-        Self { on_terminal: true, ..self }
+        Self { shown: Shown::Everywhere, ..self }
     }
 
     fn with(mut self, block: Block<'a>) -> Self {
@@ -105,8 +116,8 @@ impl<'a> Section<'a> {
             _ => false,
         };
         if !is_empty {
-            let on_terminal = self.on_terminal && !matches!(block, Block::Figures(_));
-            self.blocks.push((block, on_terminal));
+            let shown = if matches!(block, Block::Figures(_)) { Shown::OnPage } else { self.shown };
+            self.blocks.push((block, shown));
         }
         self
     }
@@ -135,7 +146,7 @@ impl<'a> Section<'a> {
     pub fn fact(mut self, name: impl Display, value: impl Into<Cell>) -> Self {
         let fact = (visible(name), value.into());
         match self.blocks.last_mut() {
-            Some((Block::Facts(facts), on_terminal)) if *on_terminal == self.on_terminal => facts.push(fact),
+            Some((Block::Facts(facts), shown)) if *shown == self.shown => facts.push(fact),
             _ => return self.with(Block::Facts(vec![fact])),
         }
         self

@@ -2,7 +2,7 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::document::{Block, Cell, Document, Section, Table, Tone, visible};
+use crate::document::{Block, Cell, Document, Section, Shown, Table, Tone, visible};
 use crate::encode::encode;
 use crate::figure::Figure;
 
@@ -88,7 +88,7 @@ fn tone_class(tone: Tone) -> &'static str {
 
 fn section_body(section: &Section, figures: &mut Vec<Figure>) -> Markup {
     html! {
-        @for (block, _) in &section.blocks {
+        @for (block, _) in section.blocks.iter().filter(|(_, shown)| *shown != Shown::OnTerminal) {
             @match block {
                 Block::Paragraph(text) => p { (text) },
                 Block::Note(tone, text) => p.note.(tone_class(*tone)) { (text) },

@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::document::{Block, Document, Table, Tone};
+use crate::document::{Block, Document, Shown, Table, Tone};
 use crate::number::count;
 
 impl Document<'_> {
@@ -10,7 +10,7 @@ impl Document<'_> {
     pub fn terminal(&self) -> String {
         let mut parts = vec![self.headline.as_ref().map_or(&self.title, |(_, text)| text).clone()];
         for section in &self.sections {
-            let blocks: Vec<String> = (section.blocks.iter().filter(|(_, on_terminal)| *on_terminal))
+            let blocks: Vec<String> = (section.blocks.iter().filter(|(_, shown)| *shown != Shown::OnPage))
                 .map(|(block, _)| {
                     let indent = if section.heading.is_empty() { "" } else { "  " };
                     let lines = lines(block).into_iter().map(|line| format!("{indent}{}", line.trim_end()));

@@ -3,10 +3,15 @@
 //! Each job has a module with a serializable description of the run, a function that carries it
 //! out, and a serializable result. The command line's flags are those same descriptions.
 
+pub mod attack;
 mod context;
+pub mod convert;
 pub mod data;
 mod error;
+pub mod evaluate;
+pub mod info;
 
 pub use context::{Context, Device, Progress};
 pub use error::{Error, Result};
 pub use sidelight_traces as traces;
+pub mod simulate;

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use serde::Serialize;
 use sidelight_kernels::vectorized;
-use sidelight_stats::distribution::{chi_square, student};
+use sidelight_stats::distribution::{chi_square, normal, student};
 use sidelight_traces::TraceSet;
 
 use super::{Coverage, Hypotheses, LANES, Lanes, Level, Strip};
@@ -15,6 +15,8 @@ use crate::{Evidence, Resources, Result, best};
 const ROUNDING: f64 = 2e-5;
 /// With fewer candidates, the wrong ones are too few to show what a ghost peak looks like.
 const FEWEST_FOR_SPREAD: usize = 128;
+/// Two unrelated functions of a byte have a correlation of about ±1/16, so hardly ever one of this size.
+const HIGHEST_GHOST: f64 = 1.0 / 3.0;
 
 /// The best that each guess of one key part does at any column.
 #[derive(Clone, Debug)]
@@ -191,11 +193,14 @@ impl Peaks {
             let t = ((traces - 2.0) * top / Self::unexplained(top)).sqrt();
             2f64.ln() + student::ln_sf(t, traces - 2.0)
         };
-        let ln_ghost = match self.strength.len() {
-            FEWEST_FOR_SPREAD.. => {
-                ln_guesses + chi_square::ln_sf(levels * top / self.background.max(1e-9 * top), levels)
-            }
-            _ => f64::NEG_INFINITY,
+        let ln_ghost = if self.strength.len() < FEWEST_FOR_SPREAD {
+            f64::NEG_INFINITY
+        } else {
+            // A peak is no ghost if it stands out from the other guesses, or is higher than ghosts get.
+            let stands_out = chi_square::ln_sf(levels * top / self.background.max(1e-9 * top), levels);
+            let above = (1.0 - Self::unexplained(top)).max(0.0).sqrt().atanh() - HIGHEST_GHOST.atanh();
+            let is_higher = if self.is_bitwise { 0.0 } else { normal::ln_sf(above * (traces - 3.0).sqrt()) };
+            ln_guesses + stands_out.min(is_higher)
         };
         Evidence { ln_p: ln_single + ln_guesses + (columns.max(1) as f64).ln(), ln_ghost, temper: 1.0 }
     }

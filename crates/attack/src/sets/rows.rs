@@ -26,7 +26,12 @@ fn span(rows: &[usize]) -> Range<usize> {
     rows.first().map_or(0..0, |&first| first..rows[rows.len() - 1] + 1)
 }
 
-fn gather<T: Sample>(_like: ArrayView2<T>, set: &dyn TraceSet, rows: &[usize], samples: Range<usize>) -> Result<Batch<'static>> {
+fn gather<T: Sample>(
+    _like: ArrayView2<T>,
+    set: &dyn TraceSet,
+    rows: &[usize],
+    samples: Range<usize>,
+) -> Result<Batch<'static>> {
     let mut values = Vec::with_capacity(rows.len() * samples.len());
     // Near rows are read together, gaps and all, since a compressed set decodes whole chunks anyway.
     for near in rows.chunk_by(|a, b| b - a <= 8).flat_map(|near| near.chunks(64)) {

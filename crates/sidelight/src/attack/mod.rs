@@ -1,0 +1,160 @@
+//! `attack`: recovers a key, says how sure that is, and with the true key known measures how hard it was.
+
+mod correlate;
+mod curves;
+mod judge;
+mod models;
+mod profiled;
+mod repeat;
+mod result;
+mod spec;
+mod table;
+mod usable;
+
+use models::Fitted;
+pub use result::{Attack, Attempt, Byte, Certainty, Outcome, Peak, Race, Recovery, Template};
+use sidelight_attack::Resources;
+pub use sidelight_attack::correlation::{Course, EffectCurve, Effects, Spread, StableEffects};
+use sidelight_attack::sets::Set;
+pub use sidelight_attack::{Guessing, Information, KeyCurve};
+use sidelight_targets::Target;
+use sidelight_traces::{Capture, Part};
+pub use spec::{Method, Spec};
+use usable::Usable;
+
+use crate::data::check_not_input;
+use crate::{Context, Device, Error, Result};
+
+impl From<sidelight_attack::Error> for Error {
+    fn from(error: sidelight_attack::Error) -> Self {
+        match error {
+            sidelight_attack::Error::Traces(error) => Self::Traces(error),
+            other => Self::Request(other.to_string()),
+        }
+    }
+}
+
+/// Runs the attack on the traces that `spec` names.
+pub fn attack(spec: &Spec, context: &Context) -> Result<Attack> {
+    spec.check()?;
+    if let Some(path) = &spec.with {
+        let (fitted, steps) = models::load(path, context)?;
+        return run(spec, &spec.data.open_like(Part::Attack, &steps)?, Source::Saved(fitted), context);
+    } else if spec.chosen_method() != Method::Template {
+        return attack_capture(spec, &spec.data.open_part(Part::Attack)?, context);
+    }
+    match models::open_for_templates(spec)? {
+        (capture, Some(profiling)) => attack_profiled(spec, &capture, &profiling, context),
+        (capture, None) => attack_capture(spec, &capture, context),
+    }
+}
+
+/// Runs the attack on a capture, as it stands: of `spec.data`, nothing is opened or applied.
+/// Templates are fitted on its first three quarters, and attack the rest.
+pub fn attack_capture(spec: &Spec, capture: &Capture, context: &Context) -> Result<Attack> {
+    spec.check()?;
+    let source = match &spec.with {
+        Some(path) => Source::Saved(models::load(path, context)?.0),
+        None if spec.chosen_method() == Method::Template => Source::Split,
+        None => Source::Unprofiled,
+    };
+    run(spec, capture, source, context)
+}
+
+/// Fits templates on one capture, and attacks another.
+pub fn attack_profiled(
+    spec: &Spec,
+    capture: &Capture,
+    profiling: &Capture,
+    context: &Context,
+) -> Result<Attack> {
+    let spec = Spec { method: Some(Method::Template), ..spec.clone() };
+    spec.check()?;
+    run(&spec, capture, Source::Profiling(profiling), context)
+}
+
+/// The effect sizes at which distance-of-means attacks on a target's bits find the capture's known key.
+/// The curve is that of byte 0, bit 0.
+pub fn stable_effects(capture: &Capture, target: &Target, context: &Context) -> Result<StableEffects> {
+    effects(&Spec::default(), &mut Usable::of(capture)?, target, context)
+}
+
+/// Where the model comes from.
+enum Source<'a> {
+    Unprofiled,
+    Saved(Fitted),
+    Profiling(&'a Capture<'a>),
+    Split,
+}
+
+fn run(spec: &Spec, capture: &Capture, source: Source, context: &Context) -> Result<Attack> {
+    if spec.effects && capture.key.is_none() {
+        return Err(Error::Request("--effects needs the true key: give --key".into()));
+    }
+    if let Some(output) = &spec.output {
+        let profiling = if let Source::Profiling(profiling) = source { &profiling.inputs[..] } else { &[] };
+        check_not_input(output, capture.inputs.iter().chain(profiling))?;
+    }
+    let mut usable = Usable::of(capture)?;
+    let fit = |mut profiling: Usable, usable: &mut Usable| {
+        let templates = models::fit(spec, &mut profiling, context)?;
+        let own_notes: Vec<_> = profiling.notes.iter().filter(|note| !usable.notes.contains(note)).collect();
+        usable.notes.extend(own_notes.into_iter().map(|note| format!("profiling: {note}")));
+        Ok::<_, Error>(Some(Fitted::Templates(Box::new(templates))))
+    };
+    let fitted = match source {
+        Source::Unprofiled => None,
+        Source::Saved(fitted) => Some(fitted),
+        Source::Profiling(profiling) => fit(Usable::of(profiling)?, &mut usable)?,
+        Source::Split => {
+            let (all, split) = (usable.rows.len(), usable.rows.len() * 3 / 4);
+            let profiling = usable.part(0..split);
+            usable = usable.part(split..all);
+            usable.notes.push(format!(
+                "the first {split} usable traces were profiled, and the other {} attacked",
+                all - split
+            ));
+            fit(profiling, &mut usable)?
+        }
+    };
+    let (mut attack, mut usable) = match fitted {
+        Some(fitted) => (profiled::attack(spec, &fitted, &mut usable, context)?, usable),
+        None => correlate::attack(spec, usable, context)?,
+    };
+    let implies_effects = attack.method == Method::Dom && attack.order == 1 && capture.key.is_some();
+    if let Some(target) = attack.recovery.target.as_ref().filter(|_| spec.effects || implies_effects) {
+        attack.stable_effects = Some(effects(spec, &mut usable, target, context)?);
+    }
+    if context.device == Device::Cuda && attack.method != Method::Network {
+        attack.notes.push("this attack ran on the processor: only networks use the GPU".into());
+    }
+    usable.remark(&mut attack);
+    Ok(attack)
+}
+
+fn effects(spec: &Spec, usable: &mut Usable, target: &Target, context: &Context) -> Result<StableEffects> {
+    usable.require(correlate::FEWEST_TRACES)?;
+    if matches!(
+        usable.traces.sample_type(),
+        sidelight_traces::SampleType::F32 | sidelight_traces::SampleType::F64
+    ) {
+        usable.mend()?;
+    }
+    let (_, subkeys) = usable.subkeys(target, &spec.bytes_among(0..target.bytes()), false)?;
+    let (set, axis, bit) = (&usable.traces, usable.capture.axis, spec.bit.unwrap_or(0));
+    in_stage(context, "Measuring effects", set, 2, |resources| {
+        sidelight_attack::correlation::stable_effects(subkeys, set, axis, bit, spec.seed, resources)
+    })
+}
+
+/// Runs work that makes so many passes over a set, as one stage of the progress.
+fn in_stage<T>(
+    context: &Context,
+    stage: &str,
+    set: &Set,
+    passes: usize,
+    work: impl FnOnce(Resources) -> sidelight_attack::Result<T>,
+) -> Result<T> {
+    context.progress.start(stage, (passes * set.traces()) as u64 * set.samples() as u64);
+    Ok(work(Resources { memory: context.memory, advance: &|samples| context.progress.advance(samples) })?)
+}

@@ -1,0 +1,157 @@
+//! The rows of a capture that an attack can use.
+
+use std::ops::Range;
+
+use sidelight_attack::Subkey;
+use sidelight_attack::sets::{Set, Survey, select};
+use sidelight_detect::{fixed_group, screen};
+use sidelight_targets::{Inputs, Target};
+use sidelight_traces::Capture;
+
+use super::Spec;
+use crate::{Error, Result};
+
+/// The most positions that a note lists.
+const LISTED: usize = 8;
+
+/// A capture without its empty, repeated, rejected and fixed-input rows.
+#[derive(Clone)]
+pub struct Usable<'a> {
+    pub capture: &'a Capture<'a>,
+    /// The capture's rows that are kept.
+    pub rows: Vec<usize>,
+    /// Those rows.
+    pub traces: Set<'a>,
+    pub notes: Vec<String>,
+}
+
+pub fn listed(positions: impl ExactSizeIterator<Item = usize>) -> String {
+    let more = if positions.len() > LISTED { ", …" } else { "" };
+    positions.take(LISTED).map(|position| position.to_string()).collect::<Vec<_>>().join(", ") + more
+}
+
+impl<'a> Usable<'a> {
+    pub fn of(capture: &'a Capture<'a>) -> Result<Self> {
+        let (screening, mut notes) = (screen(capture)?, capture.notes.clone());
+        for (rows, what) in [
+            (&screening.empty, "all zeros, or with no finite sample"),
+            (&screening.repeated, "copies of earlier ones"),
+            (&screening.rejected, "rejected by preprocessing"),
+        ] {
+            if !rows.is_empty() {
+                let positions = listed(rows.iter().map(|row| capture.first_row + row));
+                notes.push(format!("rows left out as {what}: {positions} ({} in all)", rows.len()));
+            }
+        }
+        let mut keep = screening.keep;
+        let fixed = match (&capture.plaintext, &capture.key) {
+            // Under changing keys, a fixed plaintext is as good as any.
+            (_, Some(keys)) if keys.nrows() > 1 => None,
+            (Some(_), _) => fixed_group(capture, &keep),
+            (None, _) => {
+                fixed_group(&Capture { plaintext: capture.ciphertext.clone(), ..capture.clone() }, &keep)
+            }
+        };
+        if let Some(fixed) = fixed {
+            let before = keep.iter().filter(|&&keep| keep).count();
+            keep.iter_mut().zip(fixed).for_each(|(keep, fixed)| *keep &= !fixed);
+            match keep.iter().filter(|&&keep| keep).count() {
+                0 => return Err(unvarying("all traces have one fixed input, or one of a few")),
+                after => notes.push(format!("rows left out as the fixed group: {}", before - after)),
+            }
+        }
+        let rows: Vec<usize> = (0..keep.len()).filter(|&row| keep[row]).collect();
+        Ok(Self { capture, traces: select(&capture.traces, &rows), rows, notes })
+    }
+
+    /// Refuses fewer than `least` traces.
+    pub fn require(&self, least: usize) -> Result<()> {
+        if self.rows.len() >= least {
+            return Ok(());
+        }
+        let (kept, all) = (self.rows.len(), self.capture.traces.traces());
+        Err(Error::Request(format!(
+            "this attack needs {least} traces or more, and {kept} of the {all} are usable"
+        )))
+    }
+
+    /// A range of the usable rows.
+    pub fn part(&self, range: Range<usize>) -> Self {
+        let rows = self.rows[range].to_vec();
+        Self { traces: select(&self.capture.traces, &rows), rows, ..self.clone() }
+    }
+
+    /// Surveys the traces, and replaces whatever is not finite.
+    pub fn mend(&mut self) -> Result<Survey> {
+        let survey = Survey::of(&*self.traces)?;
+        let damaged = survey.damaged();
+        if !damaged.is_empty() {
+            self.notes.push(format!(
+                "{} values are NaN or infinite, in {} samples ({}): infinities were clipped to the sample's range, \
+                 and NaN was taken as its mean",
+                survey.damaged_values(),
+                damaged.len(),
+                listed(damaged.iter().map(|&sample| self.capture.axis.position(sample))),
+            ));
+            self.traces = survey.mend(&self.traces);
+        }
+        Ok(survey)
+    }
+
+    /// The inputs of all the capture's rows.
+    pub fn inputs(&self) -> Inputs<'a> {
+        Inputs::new(&self.capture.plaintext, &self.capture.ciphertext, &self.capture.key)
+    }
+
+    /// The targets that were named, or else the usual ones whose public data is at hand.
+    pub fn targets(&self, spec: &Spec) -> Result<Vec<Target>> {
+        if !spec.targets.is_empty() {
+            return Ok(spec.targets.clone());
+        }
+        let mut usual = Target::usual();
+        usual.retain(|target| {
+            target.hypothesis(0).is_some_and(|guess| self.inputs().text(guess.input.text).is_some())
+        });
+        if usual.is_empty() {
+            let missed = self.notes.iter().map(|note| format!("; {note}")).collect::<String>();
+            return Err(Error::Request(format!(
+                "an attack needs --plaintext or --ciphertext, or --hypotheses{missed}"
+            )));
+        }
+        Ok(usual)
+    }
+
+    /// The subkeys behind a target's bytes, each with that byte. One whose input is constant is an
+    /// error if the user named it or no other is left.
+    pub fn subkeys(
+        &mut self,
+        target: &Target,
+        bytes: &[usize],
+        are_named: bool,
+    ) -> Result<(Vec<usize>, Vec<Subkey>)> {
+        let mut subkeys = Subkey::several(target, bytes, &self.inputs())?;
+        if self.rows.len() < self.capture.traces.traces() {
+            subkeys = subkeys.iter().map(|subkey| subkey.rows(&self.rows)).collect();
+        }
+        let (varying, constant): (Vec<_>, Vec<_>) = bytes
+            .iter()
+            .copied()
+            .zip(subkeys)
+            .partition(|(_, subkey)| subkey.varies() || self.rows.len() == 1);
+        if !constant.is_empty() {
+            let cause = format!(
+                "the input of {target} is the same in every trace at bytes {}",
+                listed(constant.iter().map(|(byte, _)| *byte))
+            );
+            if are_named || varying.is_empty() {
+                return Err(unvarying(&cause));
+            }
+            self.notes.push(format!("{cause}, which were not attacked"));
+        }
+        Ok(varying.into_iter().unzip())
+    }
+}
+
+fn unvarying(cause: &str) -> Error {
+    Error::Request(format!("the hypothesis does not vary, so no guess can be told from another: {cause}"))
+}
