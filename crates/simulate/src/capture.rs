@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::Array2;
+use ndarray::{Array2, s};
 use rayon::prelude::*;
 use sidelight_targets::aes::Block;
-use sidelight_traces::{Batch, Capture, Labels, SampleType, TraceSet};
+use sidelight_traces::{Batch, Capture, Field, Labels, SampleType, TraceSet};
 
 use crate::device::require;
 use crate::{Device, Inputs, Result, Simulation};
@@ -82,5 +82,102 @@ impl Simulation {
             key: Some(Array2::from(keys)),
             ..Capture::new(Rows { simulation: Arc::clone(self), rows })
         })
+    }
+}
+
+/// Bytes that are known of each trace, worked out whenever they are read.
+struct Known {
+    simulation: Arc<Simulation>,
+    rows: Range<usize>,
+    width: usize,
+    fill: fn(&Simulation, usize, &mut [u8]),
+}
+
+impl TraceSet for Known {
+    fn traces(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn samples(&self) -> usize {
+        self.width
+    }
+
+    fn sample_type(&self) -> SampleType {
+        SampleType::U8
+    }
+
+    fn read(&self, rows: Range<usize>, columns: Range<usize>) -> sidelight_traces::Result<Batch<'_>> {
+        let mut bytes = vec![0; rows.len() * self.width];
+        let each_row = bytes.par_chunks_mut(self.width).zip(rows.clone()).with_min_len(4096);
+        each_row.for_each(|(out, row)| (self.fill)(&self.simulation, self.rows.start + row, out));
+        let bytes = Array2::from_shape_vec((rows.len(), self.width), bytes).expect("every row was filled");
+        Ok(bytes.slice_move(s![.., columns]).into())
+    }
+}
+
+impl Simulation {
+    /// The whole campaign for writing to a file. Unlike [`Self::capture`] it holds nothing for each
+    /// trace, so it has no limit: the inputs and labels are fields, made as they are read.
+    pub fn streamed(self: &Arc<Self>) -> Capture<'static> {
+        let rows = 0..self.device.traces;
+        let known = |name, width, fill| self.known(name, &rows, width, fill);
+        let mut fields = vec![
+            known("plaintext", 16, |device, row, out| out.copy_from_slice(&device.schedule.input(row).1)),
+            known("ciphertext", 16, |device, row, out| {
+                out.copy_from_slice(&device.cipher(row).encrypt(device.schedule.input(row).1));
+            }),
+            known("key", 16, |device, row, out| out.copy_from_slice(&device.key(row))),
+        ];
+        if self.device.inputs != Inputs::Random {
+            fields
+                .insert(0, known("labels", 1, |device, row, out| out[0] = device.schedule.group(row) as u8));
+        }
+        fields.extend(self.mask_field(&rows));
+        Capture { fields, ..Capture::new(Rows { simulation: Arc::clone(self), rows }) }
+    }
+
+    /// The profiling and attack sets as ASCAD has them, with the first leaking byte's value as label.
+    pub fn ascad(self: &Arc<Self>) -> Result<[Capture<'static>; 2]> {
+        let device = &self.device;
+        let (split, byte) =
+            (device.traces - device.attack_traces, device.bytes.first().copied().unwrap_or(0));
+        let part = |rows: Range<usize>| {
+            let capture = self.capture(rows.clone())?;
+            let labels = Labels {
+                name: "labels".to_owned(),
+                classes: rows.clone().into_par_iter().map(|row| self.values(row)[byte].into()).collect(),
+                names: (0..256).map(|value| value.to_string()).collect(),
+                values: Some((0..256).map(f64::from).collect()),
+            };
+            Ok(Capture {
+                labels: vec![labels],
+                fields: self.mask_field(&rows).into_iter().collect(),
+                ..capture
+            })
+        };
+        Ok([part(0..split)?, part(split..device.traces)?])
+    }
+
+    /// Byte 0's masks, then byte 1's, and so on.
+    fn mask_field(self: &Arc<Self>, rows: &Range<usize>) -> Option<Field> {
+        let fill = |simulation: &Self, row, out: &mut [u8]| {
+            for (byte, masks) in out.chunks_mut(simulation.device.masks).enumerate() {
+                simulation.masks(row, byte, masks);
+            }
+        };
+        (self.device.masks > 0).then(|| self.known("masks", rows, 16 * self.device.masks, fill))
+    }
+
+    fn known(
+        self: &Arc<Self>,
+        name: &str,
+        rows: &Range<usize>,
+        width: usize,
+        fill: fn(&Self, usize, &mut [u8]),
+    ) -> Field {
+        Field::numbers(
+            name,
+            Arc::new(Known { simulation: Arc::clone(self), rows: rows.clone(), width, fill }),
+        )
     }
 }

@@ -17,6 +17,7 @@ pub(crate) const MOST_MASKS: usize = 255;
 /// An AES-128 device and the campaign run on it. Amplitudes are in standard deviations of the noise.
 #[derive(Clone, Debug, PartialEq, clap::Parser, Serialize, Deserialize)]
 #[command(about = None, long_about = None)]
+#[group(id = "simulated")]
 #[serde(default, deny_unknown_fields)]
 pub struct Device {
     /// Traces to make
