@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -75,3 +76,23 @@ def open_report(browser, tmp_path):
     yield call
     context.close()
     assert not faults
+
+
+@pytest.fixture
+def analyse(run_json, tmp_path):
+    """Saves arrays as `.npy` files, each under the flag of its keyword, and runs a command on them."""
+
+    def call(command, traces, flags="", env=None, **arrays):
+        np.save(tmp_path / "capture.npy", traces)
+        named = []
+        for index, (flag, values) in enumerate(arrays.items()):
+            np.save(tmp_path / f"array{index}.npy", values)
+            named += [f"--{flag}", f"array{index}.npy"]
+        return run_json(command, "capture.npy", *named, *flags.split(), env=env)
+
+    return call
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(7)

@@ -95,7 +95,11 @@ impl Frame {
 
     pub fn fail(&self, error: &dyn Error) -> ExitCode {
         self.bar.clear();
-        let _ = writeln!(io::stderr(), "error: {error}");
+        let _ = writeln!(
+            io::stderr(),
+            "error: {}",
+            error.to_string().lines().map(sidelight_report::visible).collect::<Vec<_>>().join("\n")
+        );
         ExitCode::from(2)
     }
 }

@@ -30,27 +30,39 @@ enum Command {
     Detect(Box<evaluate::Evaluate>),
     /// Run the evaluation that a protocol file or an earlier result describes
     Run(evaluate::Protocol),
+    /// Measure every test's false-alarm rate where nothing leaks
+    Calibrate(sidelight::calibrate::Calibrate),
     /// Recover the key, and measure how many traces that takes
     Attack(Box<sidelight::attack::Spec>),
+    /// Train a network on traces whose key is known, for `attack --with`
+    Train(Box<sidelight::train::Train>),
+    /// Search for the best network under each loss, and compare their attacks
+    Search(Box<sidelight::search::Search>),
     /// Make the traces of a synthetic device, with the truth about what leaks
     Simulate(Box<sidelight::simulate::Simulate>),
     /// Describe a trace set: its shape, fields and range, and anything suspicious
     Info(Box<sidelight::info::Info>),
     /// Write a trace set and its fields in another format, after any preprocessing
     Convert(Box<sidelight::convert::Convert>),
+    /// Work out the traces, effect, power or α of a campaign before capturing it
+    Plan(Box<sidelight::plan::Plan>),
 }
 
 fn run(command: Command, frame: &Frame) -> Outcome {
     match command {
+        Command::Plan(run) => frame.show(&sidelight::plan::plan(&run, &frame.context())?),
         Command::Demo(demo) => demo.run(frame),
         Command::Evaluate(job) => job.evaluate(frame),
         Command::Detect(job) => job.detect(frame),
         Command::Run(protocol) => protocol.run(frame),
+        Command::Calibrate(run) => frame.show(&sidelight::calibrate::calibrate(&run, &frame.context())?),
         Command::Attack(mut run) => {
             run.curves |= frame.report.is_some();
             frame.show(&sidelight::attack::attack(&run, &frame.context())?)
         }
         Command::Simulate(run) => frame.show(&sidelight::simulate::simulate(&run, &frame.context())?),
+        Command::Train(run) => frame.show(&sidelight::train::train(&run, &frame.context())?),
+        Command::Search(run) => frame.show(&sidelight::search::search(&run, &frame.context())?),
         Command::Info(run) => frame.show(&sidelight::info::info(&run, &frame.context())?),
         Command::Convert(run) => frame.show(&sidelight::convert::convert(&run, &frame.context())?),
     }

@@ -172,13 +172,19 @@ impl<'a> Design<'a> {
             .collect()
     }
 
-    /// Public bytes standing in for whatever the device makes of them with its unknown key.
+    /// Public bytes standing in for whatever the device makes of them with its unknown key, named `f(plaintext)[0]` and so on.
     pub fn keyless(&mut self, text: Public, bytes: &[usize]) -> Vec<Variable> {
         let wanted =
             |variable: &Variable| bytes.is_empty() || variable.byte.is_some_and(|byte| bytes.contains(&byte));
         let stand_in = |variable: Variable| {
             let byte = PublicByte { text, index: variable.byte.unwrap_or(0) };
-            Variable { role: Role::Intermediate(vec![byte]), ..variable }
+            let stand_in = Variable::new(
+                &format!("f({text})"),
+                variable.byte,
+                Role::Intermediate(vec![byte]),
+                variable.partition,
+            );
+            Variable { values: variable.values, ..stand_in }
         };
         self.public(text).into_iter().filter(wanted).map(stand_in).collect()
     }

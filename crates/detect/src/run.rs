@@ -68,6 +68,8 @@ pub struct Outcome {
     pub family: Family,
     /// The chosen tests in their order, and then the controls.
     pub findings: Vec<Finding>,
+    /// How many of those are the chosen tests.
+    pub chosen: usize,
     /// The statistics by source, for plots.
     pub envelopes: Vec<Envelope>,
     /// Each column over all usable traces.
@@ -82,6 +84,13 @@ pub struct Outcome {
     pub non_finite: NonFinite,
     /// The columns that ran out of range.
     pub clipped: Vec<usize>,
+}
+
+impl Outcome {
+    /// The traces that were used.
+    pub fn traces(&self) -> usize {
+        self.screening.keep.iter().filter(|&&kept| kept).count()
+    }
 }
 
 /// Picks the tests for a design. It is asked again if rows turn out to be unusable.
@@ -125,7 +134,7 @@ pub fn run(capture: &Capture, options: &Options, choose: Choose) -> Result<Outco
     if options.correction == Correction::Tvla {
         round.confirm_in_halves(&set, options, choose)?;
     }
-    let Round { design, tests, scanned: Scanned { mut ledger, mut summaries, .. }, .. } = round;
+    let Round { design, tests, chosen, scanned: Scanned { mut ledger, mut summaries, .. }, .. } = round;
     ledger.set_thresholds(&tests, family.level);
     let mut findings = ledger.findings;
     public::explain(&set, &design.inputs(), &tests, &mut findings, family.level, options)?;
@@ -135,6 +144,7 @@ pub fn run(capture: &Capture, options: &Options, choose: Choose) -> Result<Outco
     Ok(Outcome {
         family,
         findings,
+        chosen,
         envelopes: ledger.envelopes,
         clipped: clipped_columns(&set, &screening.keep, &summary.low, &summary.high)?,
         summary,

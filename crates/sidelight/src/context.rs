@@ -13,6 +13,15 @@ pub enum Device {
     Cuda,
 }
 
+impl From<Device> for sidelight_kernels::Processor {
+    fn from(device: Device) -> Self {
+        match device {
+            Device::Cpu => Self::Cpu,
+            Device::Cuda => Self::Cuda,
+        }
+    }
+}
+
 /// Receives a job's progress, from any thread.
 pub trait Progress: Sync {
     /// A stage of `total` units of work begins.

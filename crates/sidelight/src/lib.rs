@@ -4,12 +4,16 @@
 //! out, and a serializable result. The command line's flags are those same descriptions.
 
 pub mod attack;
+pub mod calibrate;
 mod context;
 pub mod convert;
 pub mod data;
 mod error;
 pub mod evaluate;
 pub mod info;
+pub mod plan;
+pub mod search;
+pub mod train;
 
 pub use context::{Context, Device, Progress};
 pub use error::{Error, Result};

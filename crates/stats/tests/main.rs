@@ -1,4 +1,5 @@
 //! The statistics against independent references.
 
 mod distribution;
+mod permutation;
 mod power;

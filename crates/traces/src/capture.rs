@@ -1,12 +1,13 @@
 //! A trace set with what is known of each trace.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ndarray::Array2;
+use ndarray::{Array2, s};
 use serde::{Deserialize, Serialize};
 
-use crate::{Field, Pipeline, TraceSet};
+use crate::{Field, Pipeline, TraceSet, window};
 
 /// One variable that puts each trace in a class.
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +86,37 @@ impl<'a> Capture<'a> {
             fields: Vec::new(),
             steps: Pipeline::default(),
             inputs: Vec::new(),
+        }
+    }
+
+    /// Some of the traces, with all that is known of them.
+    pub fn rows(&self, rows: Range<usize>) -> Self {
+        let cut = |bytes: &Array2<u8>| bytes.slice(s![rows.clone(), ..]).to_owned();
+        let labels = |all: &Labels| Labels {
+            name: all.name.clone(),
+            classes: all.classes[rows.clone()].to_vec(),
+            names: all.names.clone(),
+            values: all.values.clone(),
+        };
+        Self {
+            traces: window(self.traces.clone(), rows.clone(), 0..self.traces.samples()),
+            first_row: self.first_row + rows.start,
+            axis: self.axis,
+            labels: self.labels.iter().map(labels).collect(),
+            versus_from: self.versus_from.map(|second| second.clamp(rows.start, rows.end) - rows.start),
+            plaintext: self.plaintext.as_ref().map(cut),
+            ciphertext: self.ciphertext.as_ref().map(cut),
+            key: self.key.as_ref().map(|key| if key.nrows() == 1 { key.clone() } else { cut(key) }),
+            rejected: self
+                .rejected
+                .iter()
+                .filter(|row| rows.contains(row))
+                .map(|row| row - rows.start)
+                .collect(),
+            notes: self.notes.clone(),
+            fields: self.fields.iter().map(|field| field.clone().select(rows.clone())).collect(),
+            steps: self.steps.clone(),
+            inputs: self.inputs.clone(),
         }
     }
 }

@@ -4,7 +4,7 @@
 //! has the same null law, and one set of resamples, large enough for a corrected level, serves them all.
 //! The value is biased, and no measure of a leak's size.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ndarray::ArrayView2;
 use rand::SeedableRng;
@@ -27,7 +27,7 @@ pub struct ContinuousInformation {
     sizes: [u64; CELLS],
     /// How each cell's traces spread over the cells: a Gaussian, reflected at both ends.
     kernel: [[f64; CELLS]; CELLS],
-    null: OnceLock<Vec<f32>>,
+    null: OnceLock<Arc<[f32]>>,
 }
 
 /// How many of the first group are among `taken` traces drawn from `all`.
@@ -53,6 +53,15 @@ impl ContinuousInformation {
             joint[group][cell] * (joint[group][cell].max(1e-300) / expected).log2()
         };
         ((0..CELLS).map(|cell| term(0, cell) + term(1, cell)).sum::<f64>() / traces) as f32
+    }
+
+    /// The sorted null. It depends on the groups' sizes alone, so the last one is kept for the next run.
+    fn null(&self, resamples: usize) -> Arc<[f32]> {
+        type Known = ([u64; 2], usize, Arc<[f32]>);
+        static LAST: Mutex<Option<Known>> = Mutex::new(None);
+        let mut last = LAST.lock().expect("resampling does not panic");
+        last.take_if(|known| (known.0, known.1) != (self.counts, resamples));
+        last.get_or_insert_with(|| (self.counts, resamples, self.resample(resamples).into())).2.clone()
     }
 
     fn resample(&self, resamples: usize) -> Vec<f32> {
@@ -133,7 +142,7 @@ impl ShapeStatistic for ContinuousInformation {
         }
         let information = self.information(&cells);
         let null = self.null.get_or_init(|| {
-            self.resample(((5.0 / level.first) as usize).clamp(FEWEST_RESAMPLES, MOST_RESAMPLES))
+            self.null(((5.0 / level.first) as usize).clamp(FEWEST_RESAMPLES, MOST_RESAMPLES))
         });
         let as_large = null.len() - null.partition_point(|&resampled| resampled < information * (1.0 - 1e-6));
         Some([information.into(), ((as_large + 1) as f64 / (null.len() + 1) as f64).ln()])

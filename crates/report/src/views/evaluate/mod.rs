@@ -1,0 +1,206 @@
+//! An evaluation: the verdict, where it leaks, and what was and was not tested.
+
+mod figures;
+mod health;
+mod multivariate;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+use sidelight::evaluate::{Evaluation, Region, Tested};
+
+use crate::number::{NONE, count, p_value, plural, real, runs};
+use crate::{Document, Section, Table, View};
+
+/// Longer tables belong in the JSON or CSV.
+const MOST_ROWS: usize = 200;
+
+impl View for Evaluation {
+    fn document(&self) -> Document<'_> {
+        let files: Vec<_> = self
+            .run
+            .data
+            .traces
+            .iter()
+            .chain(&self.run.data.versus)
+            .take(4)
+            .map(|path| path.display().to_string())
+            .collect();
+        let (tone, headline) = verdict::headline(self);
+        Document::new("Leakage evaluation")
+            .subtitle(if files.is_empty() {
+                self.notes.first().cloned().unwrap_or_default()
+            } else {
+                files.join(", ")
+            })
+            .headline(tone, headline)
+            .section(verdict::summary(self))
+            .section(figures::overview(self))
+            .section(leaks(self))
+            .section(figures::by_intermediate(self))
+            .section(public(self))
+            .section(figures::statistics(self))
+            .sections(multivariate::sections(self))
+            .section(health::section(self))
+            .section(coverage(self))
+            .section(tests(self))
+    }
+}
+
+/// The letter of a test's statistic.
+fn symbol(test: &str) -> &'static str {
+    match test {
+        "t" | "pairs" | "tuples" => "t",
+        "rho" => "r",
+        "anova" | "control" => "F",
+        "chi2" => "χ²",
+        "ks" => "D",
+        "dcor" => "dCor",
+        "dmi" | "cmi" => "MI",
+        "hotelling" => "T²",
+        "d" => "mean z²",
+        _ => "HC",
+    }
+}
+
+fn span(region: &Region) -> String {
+    let [first, last] = region.span;
+    if first == last { first.to_string() } else { format!("{first}–{last}") }
+}
+
+/// A hit's samples: those of a product are multiplied.
+fn place(test: &str, samples: &[usize]) -> String {
+    match test {
+        "pairs" | "tuples" => samples.iter().map(usize::to_string).collect::<Vec<_>>().join(" × "),
+        _ => runs(samples, 2),
+    }
+}
+
+fn more_rows<'a>(section: Section<'a>, rows: usize) -> Section<'a> {
+    if rows > MOST_ROWS {
+        section.page_only().paragraph(format!("{} more are in the JSON.", count(rows - MOST_ROWS)))
+    } else {
+        section
+    }
+}
+
+fn leaks(result: &Evaluation) -> Section<'_> {
+    let row = |region: &Region| {
+        let (hit, model) = (
+            &region.strongest,
+            region.variable.strip_prefix(&region.source).unwrap_or_default().trim_start_matches('.'),
+        );
+        let test = format!(
+            "{}{}",
+            region.test,
+            if model.is_empty() { String::new() } else { format!(" ({model})") }
+        );
+        let statistic = format!("{} = {}", symbol(region.test), real(hit.statistic));
+        [
+            region.source.clone(),
+            span(region),
+            region.order.to_string(),
+            test,
+            place(region.test, &hit.samples),
+            statistic,
+            p_value(hit.neg_log10_p),
+        ]
+    };
+    let table = Table::new(["What", "Samples", "Order", "Best test", "At", "Statistic", "p"])
+        .rows(result.regions.iter().take(MOST_ROWS).map(row));
+    let alike = result.ambiguities.iter().take(MOST_ROWS).map(|found| {
+        let [a, b] = &found.variables;
+        format!(
+            "{a} and {b} cannot be told apart at {} (correlation {}).",
+            runs(&found.samples, 4),
+            real(found.correlation)
+        )
+    });
+    let section =
+        more_rows(Section::new("Where it leaks").table(table.terminal_rows(10)), result.regions.len())
+            .everywhere();
+    let section = if result.is_map() { section.list(alike.clone().take(3)) } else { section };
+    section.page_only().list(alike.skip(if result.is_map() { 3 } else { 0 }))
+}
+
+fn public(result: &Evaluation) -> Section<'_> {
+    let section = Section::new("Public data in the traces");
+    if result.public_regions.is_empty() {
+        return section;
+    }
+    let mut regions: Vec<_> = result.public_regions.iter().collect();
+    regions.sort_by_key(|region| (region.test != "control", region.span));
+    let row = |region: &&Region| {
+        let cause = if region.test == "control" {
+            "is public itself".to_owned()
+        } else {
+            region.strongest.explained_by.clone().unwrap_or_default()
+        };
+        [region.source.clone(), span(region), cause, p_value(region.strongest.neg_log10_p)]
+    };
+    let mut samples: Vec<_> = result
+        .controls
+        .iter()
+        .chain(&result.tests)
+        .flat_map(|test| &test.hits)
+        .filter(|hit| hit.explained_by.as_ref().is_some_and(|cause| cause != "drift"))
+        .flat_map(|hit| hit.samples.clone())
+        .collect();
+    samples.sort_unstable();
+    samples.dedup();
+    let text = format!(
+        "The plaintext or ciphertext shows at {}: {}. That is no secret, so what it explains is not counted as a leak.",
+        plural(samples.len(), "sample"),
+        runs(&samples, 4)
+    );
+    let table =
+        Table::new(["What", "Samples", "Explained by", "p"]).rows(regions.iter().take(MOST_ROWS).map(row));
+    more_rows(section.paragraph(text).page_only().table(table), regions.len())
+}
+
+fn coverage(result: &Evaluation) -> Section<'_> {
+    let rows = result.coverage.iter().map(|found| [found.dimension, &found.covered, &found.not_covered]);
+    Section::new("What was and was not tested")
+        .list(result.not_tested.iter().map(|what| format!("Not tested: {what}")))
+        .page_only()
+        .table(Table::new(["", "Tested", "Not tested"]).rows(rows))
+}
+
+fn tests(result: &Evaluation) -> Section<'_> {
+    let mut kinds = BTreeMap::<_, Vec<&Tested>>::new();
+    result
+        .tests
+        .iter()
+        .for_each(|test| kinds.entry((&test.source, test.test, test.order)).or_default().push(test));
+    let row = |((source, name, order), tests): ((&String, &str, usize), Vec<&Tested>)| {
+        let total = |each: fn(&Tested) -> usize| count(tests.iter().map(|test| each(test)).sum::<usize>());
+        let peak = tests
+            .iter()
+            .filter_map(|test| test.peak.as_ref())
+            .max_by(|a, b| a.statistic.abs().total_cmp(&b.statistic.abs()));
+        let largest = peak.map_or(NONE.to_owned(), |peak| {
+            let snr = peak
+                .snr
+                .zip(peak.nicv)
+                .map_or(String::new(), |(snr, nicv)| format!(" (SNR {}, NICV {})", real(snr), real(nicv)));
+            format!("{} = {} at {}{snr}", symbol(name), real(peak.statistic), place(name, &peak.samples))
+        });
+        let leaks = total(|test| test.hits.iter().filter(|hit| hit.explained_by.is_none()).count());
+        [
+            source.clone(),
+            name.to_owned(),
+            order.to_string(),
+            count(tests.len()),
+            total(|test| test.hypotheses),
+            total(|test| test.untestable.len()),
+            leaks,
+            largest,
+        ]
+    };
+    let header =
+        ["Source", "Test", "Order", "Variables", "Hypotheses", "Untestable", "Leaks", "Largest statistic"];
+    Section::new("The tests")
+        .page_only()
+        .table(Table::new(header).rows(kinds.into_iter().map(row)))
+        .list(&result.notes)
+}

@@ -1,0 +1,138 @@
+//! The verdict in plain words.
+
+use std::collections::BTreeSet;
+
+use sidelight::evaluate::{Correction, Evaluation, Goal, Obstacle, Verdict};
+
+use crate::number::{count, p_value, percent, plural, real};
+use crate::{Section, Tone};
+
+pub(super) fn headline(result: &Evaluation) -> (Tone, String) {
+    let scope = &result.scope;
+    match result.verdict {
+        Verdict::Leak => {
+            let order = result.regions[0].order;
+            let hits = result.tests.iter().filter(|test| test.order == order).flat_map(|test| &test.hits);
+            let samples: BTreeSet<_> =
+                hits.filter(|hit| hit.explained_by.is_none()).flat_map(|hit| &hit.samples).collect();
+            (
+                Tone::Alarm,
+                format!(
+                    "Leak at order {order}, involving {} (tested: {scope})",
+                    plural(samples.len(), "sample")
+                ),
+            )
+        }
+        Verdict::NoLeakFound => (
+            Tone::Clear,
+            format!("No leak found of size d = {} or more (tested: {scope})", result.run.effect),
+        ),
+        Verdict::Inconclusive => (
+            Tone::Caution,
+            format!(
+                "Inconclusive: nothing is shown to leak, but a leak could have been missed (tested: {scope})"
+            ),
+        ),
+    }
+}
+
+fn obstacle(result: &Evaluation, obstacle: Obstacle) -> String {
+    let (run, assurance) = (&result.run, &result.assurance);
+    match obstacle {
+        Obstacle::TooFewTraces => {
+            let needed = assurance.traces_needed.map_or(String::new(), |needed| {
+                format!(" Finding it {} of the time takes {} traces: {} more.", percent(run.power), count(needed), count(needed.saturating_sub(result.traces as u64)))
+            });
+            format!("A leak of d = {} would have been found with probability {}.{needed}", run.effect, percent(assurance.power_at_effect.unwrap_or(0.0)))
+        }
+        Obstacle::NoEffectSize => "No test with an effect size could run, so nothing says how large a leak was missed. Two labelled groups, or the key, would allow one.".to_owned(),
+        Obstacle::UntestedSamples => "Some tests could not run at samples that vary: there are too few traces in a group, or too few distinct values for the order.".to_owned(),
+        Obstacle::NonFiniteSamples => "Some samples are NaN or infinite, and what they hid is unknown.".to_owned(),
+        Obstacle::Drift => "The groups differ, but they were not interleaved and the capture drifts enough to explain it. Capture them again in a random order.".to_owned(),
+        Obstacle::WrongKey => "The key does not encrypt the plaintexts to the ciphertexts, so the tests of intermediate values prove nothing.".to_owned(),
+    }
+}
+
+fn promise(result: &Evaluation) -> String {
+    let (family, rate) = (&result.family, percent(result.family.alpha));
+    let hypotheses = if family.hypotheses == 1 {
+        "1 hypothesis".to_owned()
+    } else {
+        format!("{} hypotheses", count(family.hypotheses))
+    };
+    match family.correction {
+        Correction::Bh | Correction::By => format!(
+            "at most {rate} of the findings, on average, among {hypotheses} ({})",
+            family.correction.title()
+        ),
+        Correction::None => format!("{rate} at each of {hypotheses}, with no correction: expect some"),
+        Correction::Tvla => format!("|t| > 4.5 in both halves, at each of {hypotheses} (TVLA's repeat)"),
+        _ => format!("at most {rate} for the whole run of {hypotheses} ({})", family.correction.title()),
+    }
+}
+
+pub(super) fn summary(result: &Evaluation) -> Section<'_> {
+    let (run, assurance, found) = (&result.run, &result.assurance, result.verdict == Verdict::Leak);
+    let mut section = Section::new("");
+    for &reason in result.obstacles.iter().filter(|&&reason| !found || reason == Obstacle::WrongKey) {
+        section = section.paragraph(obstacle(result, reason));
+    }
+    if result.health.groups.iter().any(|groups| !groups.interleaved) && run.control.is_empty() {
+        let text = "The groups were not interleaved. Each group's halves were compared to catch drift, but that cannot see an offset \
+                    between two captures. A second capture of the same input, given as --control, can.";
+        section = section.note(Tone::Caution, text);
+    }
+    let groups = |groups: &sidelight::evaluate::GroupSizes| {
+        format!(
+            "; {} are {} and {} are {}",
+            count(groups.traces[0]),
+            groups.labels[0],
+            count(groups.traces[1]),
+            groups.labels[1]
+        )
+    };
+    let sizes = if let [only] = &result.health.groups[..] { groups(only) } else { String::new() };
+    let assumed = if run.leaks > 1 {
+        format!(", if it leaks at {} independent samples", run.leaks)
+    } else {
+        String::new()
+    };
+    let strongest = result.regions.first().map(|region| {
+        let hit = &region.strongest;
+        let at = super::place(region.test, &hit.samples);
+        (
+            "Strongest",
+            format!(
+                "{} at sample {at}: {} = {}, p = {}",
+                region.variable,
+                super::symbol(region.test),
+                real(hit.statistic),
+                p_value(hit.neg_log10_p)
+            ),
+        )
+    });
+    section = section
+        .facts(strongest)
+        .fact("Traces", format!("{} of {}{sizes}", count(result.traces), plural(result.samples, "sample")))
+        .fact("False alarms", promise(result))
+        .facts(assurance.detectable_effect.map(|effect| {
+            (
+                "Detectable",
+                format!("Cohen's d = {} with probability {}{assumed}", real(effect), percent(run.power)),
+            )
+        }))
+        .facts(assurance.effect_bound.filter(|_| !found).map(|bound| {
+            (
+                "What remains",
+                format!(
+                    "below d = {} at every tested place, with confidence {}",
+                    real(bound),
+                    percent(1.0 - run.alpha)
+                ),
+            )
+        }));
+    if !found && run.goal == Goal::Vulnerability && run.tests.is_empty() {
+        section = section.paragraph("These were the likely tests. --goal security adds higher orders and pairs of samples, where masked designs leak.");
+    }
+    section
+}

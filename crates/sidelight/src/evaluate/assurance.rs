@@ -1,0 +1,107 @@
+//! How large a leak could have been missed.
+
+use serde::Serialize;
+use sidelight_detect::{Cause, Family, Finding, Sensitivity};
+use sidelight_stats::correction::Correction;
+use sidelight_stats::distribution::student;
+use sidelight_stats::root;
+
+use super::Run;
+
+/// What the run's weakest hypothesis could have found. Each figure is absent if no test with an effect size could run.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Assurance {
+    /// The Cohen's d that would have been found with the stated power.
+    pub detectable_effect: Option<f64>,
+    /// The probability that a leak of the stated size would have been found.
+    pub power_at_effect: Option<f64>,
+    /// The traces in all, captured alike, that would give the stated power at the stated size.
+    pub traces_needed: Option<u64>,
+    /// With confidence 1 − α, no tested effect is larger than this.
+    pub effect_bound: Option<f64>,
+}
+
+/// The tests with an effect size, under the procedure that really ran.
+pub(super) struct Procedure<'a> {
+    pub run: &'a Run,
+    pub weakest: Vec<&'a Sensitivity>,
+    /// The level for a lone leak, with so many times the traces.
+    pub level: &'a dyn Fn(f64) -> f64,
+}
+
+impl Procedure<'_> {
+    /// How often a leak must be found, each time in its own share of the traces.
+    fn repeats(&self) -> f64 {
+        if self.run.correction() == Correction::Tvla { 2.0 } else { 1.0 }
+    }
+
+    fn detectable(&self, weakest: &Sensitivity, scale: f64) -> f64 {
+        let each_leak = 1.0 - (1.0 - self.run.power).powf(1.0 / self.run.leaks as f64);
+        weakest.detectable(
+            (self.level)(scale),
+            each_leak.powf(self.repeats().recip()),
+            scale / self.repeats(),
+        )
+    }
+
+    /// How many times the traces would give the stated power.
+    pub fn scale_needed(&self) -> Option<f64> {
+        let needed = |scale: f64, weakest: &&Sensitivity| {
+            let margin = |scale| self.run.effect / self.detectable(weakest, scale) - 1.0;
+            if scale > 0.0 && margin(scale) >= 0.0 {
+                scale
+            } else {
+                root::positive(margin, (self.detectable(weakest, 1.0) / self.run.effect).powi(2), 1e-7)
+            }
+        };
+        Some(self.weakest.iter().fold(0.0, needed)).filter(|scale| scale.is_normal())
+    }
+
+    pub fn assurance(&self, traces: usize) -> Assurance {
+        let power = |weakest: &&Sensitivity| {
+            weakest.power((self.level)(1.0), self.run.effect, self.repeats().recip()).powf(self.repeats())
+        };
+        Assurance {
+            detectable_effect: self
+                .weakest
+                .iter()
+                .map(|weakest| self.detectable(weakest, 1.0))
+                .reduce(f64::max),
+            power_at_effect: self
+                .weakest
+                .iter()
+                .map(power)
+                .reduce(f64::min)
+                .map(|each| 1.0 - (1.0 - each).powf(self.run.leaks as f64)),
+            traces_needed: self.scale_needed().map(|scale| (scale * traces as f64).ceil() as u64),
+            effect_bound: None,
+        }
+    }
+}
+
+pub(super) fn assess(run: &Run, family: &Family, findings: &[Finding], traces: usize) -> Assurance {
+    let weakest = findings.iter().filter_map(|finding| finding.weakest.as_ref()).collect();
+    Assurance {
+        effect_bound: effect_bound(findings, run.alpha),
+        ..Procedure { run, weakest, level: &|_| family.level }.assurance(traces)
+    }
+}
+
+/// The largest |d| + z·se. The place with the largest true effect is below it with confidence 1 − α, so no correction is needed.
+pub(super) fn effect_bound(findings: &[Finding], alpha: f64) -> Option<f64> {
+    let bound = |finding: &Finding| {
+        let weakest = finding.weakest.as_ref()?;
+        // What public data explains is no leak, and the places that remain are all below the threshold.
+        let explained =
+            finding.hits.iter().filter(|hit| hit.cause != Cause::Secret).map(|hit| hit.statistic.abs());
+        let leaks = finding.hits.iter().any(|hit| hit.cause == Cause::Secret);
+        let peak = explained.filter(|_| !leaks).fold(finding.peak.as_ref()?.1.abs(), f64::min);
+        let t = if finding.test == "rho" {
+            peak * (weakest.freedom / (1.0 - peak * peak).max(1e-12)).sqrt()
+        } else {
+            peak
+        };
+        Some((t + student::isf_ln(alpha.ln(), weakest.freedom.max(1.0))) * weakest.standard_error)
+    };
+    findings.iter().filter_map(bound).reduce(f64::max)
+}
