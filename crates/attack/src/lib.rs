@@ -12,6 +12,7 @@ mod evidence;
 mod guessing;
 mod key_rank;
 mod profile;
+pub mod saved;
 mod scores;
 mod search;
 pub mod sets;

@@ -60,18 +60,22 @@ struct Standard {
 }
 
 impl Standard {
-    /// Calls `store(input, sums)` with the standardised sums of each class of a variable.
+    /// Writes each class's standardised sums of one variable into one tile for each half of the chunk.
     #[inline(always)]
-    fn read(&self, sums: &ClassSums, variable: usize, mut store: impl FnMut(usize, [f32; CHUNK])) {
+    fn read(&self, sums: &ClassSums, variable: usize, mut halves: [&mut Tile; 2]) {
         let mut raw = [0.0; CHUNK];
         for (input, &count) in sums.counts(variable).iter().enumerate() {
             if count == 0 {
-                store(input, [0.0; CHUNK]);
+                (halves[0].0[input], halves[1].0[input]) = ([0.0; LANES], [0.0; LANES]);
                 continue;
             }
             sums.read_class(variable, input, 1, self.columns.clone(), &mut raw[..self.columns.len()]);
-            let standard = |at: usize| ((raw[at] - count as f64 * self.mean[at]) * self.scale[at]) as f32;
-            store(input, from_fn(|at| if self.scale[at] > 0.0 { standard(at) } else { 0.0 }));
+            for (half, tile) in halves.iter_mut().enumerate() {
+                for (at, out) in (half * LANES..).zip(&mut tile.0[input]) {
+                    let standard = (raw[at] - count as f64 * self.mean[at]) * self.scale[at];
+                    *out = if self.scale[at] > 0.0 { standard } else { 0.0 } as f32;
+                }
+            }
         }
     }
 
@@ -80,15 +84,16 @@ impl Standard {
     fn fill(&self, sums: &ClassSums, variable: usize, [left, right]: &mut [Vec<Tile>; 2], masked: bool) {
         // Tile 8 keeps the plain sums, from which those with a mask bit set are taken twice.
         let all = if masked { 8 } else { 0 };
-        self.read(sums, variable, |input, sums| {
-            left[all].0[input] = from_fn(|lane| sums[lane]);
-            right[all].0[input] = from_fn(|lane| sums[LANES + lane]);
-        });
+        self.read(sums, variable, [&mut left[all], &mut right[all]]);
         for bit in 0..all {
-            self.read(sums, variable + 1 + bit, |input, ones| {
-                left[bit].0[input] = from_fn(|lane| left[all].0[input][lane] - 2.0 * ones[lane]);
-                right[bit].0[input] = from_fn(|lane| right[all].0[input][lane] - 2.0 * ones[LANES + lane]);
-            });
+            self.read(sums, variable + 1 + bit, [&mut left[bit], &mut right[bit]]);
+            for half in [&mut *left, &mut *right] {
+                let (bits, plain) = half.split_at_mut(all);
+                for (ones, plain) in bits[bit].0.as_flattened_mut().iter_mut().zip(plain[0].0.as_flattened())
+                {
+                    *ones = plain - 2.0 * *ones;
+                }
+            }
         }
     }
 }

@@ -8,7 +8,8 @@
 
 use std::array::from_fn;
 
-use sidelight_kernels::vectorized;
+use pulp::{Simd, WithSimd};
+use sidelight_kernels::{InstructionSet, vectorized};
 
 use super::{LANES, Lanes, Level};
 use crate::Subkey;
@@ -22,32 +23,50 @@ impl Tile {
     pub const ZERO: Self = Self([[0.0; LANES]; 256]);
 }
 
+/// `log2(ROWS)` of the transform's eight stages in one trip through the tile, on rows that lie `stride` vectors apart.
 #[inline(always)]
-fn butterfly(a: Lanes, b: Lanes) -> (Lanes, Lanes) {
-    (from_fn(|lane| a[lane] + b[lane]), from_fn(|lane| a[lane] - b[lane]))
+fn stages<S: Simd, const ROWS: usize>(simd: S, tile: &mut [S::f32s], stride: usize) {
+    for group in tile.chunks_exact_mut(ROWS * stride) {
+        for first in 0..stride {
+            let mut held = [group[0]; ROWS];
+            for row in 0..ROWS {
+                held[row] = group[first + row * stride];
+            }
+            for stage in 0..ROWS.ilog2() {
+                for pair in 0..ROWS / 2 {
+                    let low = pair + (pair >> stage << stage);
+                    let (a, b) = (held[low], held[low + (1 << stage)]);
+                    (held[low], held[low + (1 << stage)]) = (simd.add_f32s(a, b), simd.sub_f32s(a, b));
+                }
+            }
+            for row in 0..ROWS {
+                group[first + row * stride] = held[row];
+            }
+        }
+    }
 }
 
-/// Two of the transform's eight stages, in one trip through the tile.
-#[inline(always)]
-fn two_stages<const STRIDE: usize>(rows: &mut [Lanes; 256]) {
-    for group in 0..64 {
-        let at = [0, 1, 2, 3].map(|quarter| (group / STRIDE * 4 + quarter) * STRIDE + group % STRIDE);
-        let ((a, b), (c, d)) = (butterfly(rows[at[0]], rows[at[1]]), butterfly(rows[at[2]], rows[at[3]]));
-        (rows[at[0]], rows[at[2]]) = butterfly(a, c);
-        (rows[at[1]], rows[at[3]]) = butterfly(b, d);
+struct Transform<'a>(&'a mut [Lanes; 256]);
+
+impl WithSimd for Transform<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let (tile, row) = (S::as_mut_simd_f32s(self.0.as_flattened_mut()).0, LANES / S::F32_LANES);
+        stages::<S, 8>(simd, tile, row);
+        stages::<S, 8>(simd, tile, 8 * row);
+        stages::<S, 4>(simd, tile, 64 * row);
     }
 }
 
 fn transform(rows: &mut [Lanes; 256]) {
-    vectorized(
-        #[inline(always)]
-        || {
-            two_stages::<1>(rows);
-            two_stages::<4>(rows);
-            two_stages::<16>(rows);
-            two_stages::<64>(rows);
-        },
-    );
+    match InstructionSet::chosen() {
+        InstructionSet::Portable => Transform(rows).with_simd(pulp::Scalar128b),
+        #[cfg(target_arch = "x86_64")]
+        InstructionSet::Avx2(simd) => Simd::vectorize(simd, Transform(rows)),
+        _ => pulp::Arch::new().dispatch(Transform(rows)),
+    }
 }
 
 /// What one subkey's hypotheses need for finishing.
@@ -95,13 +114,17 @@ impl Predictor {
                 || {
                     for (index, (tile, spectrum)) in terms.iter().enumerate() {
                         for ((row, sums), factor) in rows.iter_mut().zip(&tiles[*tile].0).zip(spectrum) {
-                            let before = if index == 0 { [0.0; LANES] } else { *row };
-                            *row = from_fn(|lane| before[lane] + sums[lane] * factor);
+                            let terms = row.iter_mut().zip(sums);
+                            if index == 0 {
+                                terms.for_each(|(term, sum)| *term = sum * factor);
+                            } else {
+                                terms.for_each(|(term, sum)| *term += sum * factor);
+                            }
                         }
                     }
                     transform(rows);
                     for (row, factor) in rows.iter_mut().zip(inverse_norms) {
-                        *row = from_fn(|lane| row[lane] * factor);
+                        row.iter_mut().for_each(|correlation| *correlation *= factor);
                     }
                 },
             );

@@ -4,7 +4,7 @@ mod file;
 mod lda;
 mod points;
 
-pub use file::{KIND, saved_kind};
+pub use file::KIND;
 pub use lda::{Lda, Problem};
 use ndarray::Array2;
 use points::{Variable, explained};
