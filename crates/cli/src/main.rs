@@ -46,10 +46,13 @@ enum Command {
     Convert(Box<sidelight::convert::Convert>),
     /// Work out the traces, effect, power or α of a campaign before capturing it
     Plan(Box<sidelight::plan::Plan>),
+    /// Regenerate the tables and figures of Whitnall and Oswald's paper on leakage detection
+    Paper(Box<sidelight::paper::Paper>),
 }
 
 fn run(command: Command, frame: &Frame) -> Outcome {
     match command {
+        Command::Paper(run) => frame.show(&sidelight::paper::paper(&run, &frame.context())?),
         Command::Plan(run) => frame.show(&sidelight::plan::plan(&run, &frame.context())?),
         Command::Demo(demo) => demo.run(frame),
         Command::Evaluate(job) => job.evaluate(frame),

@@ -11,6 +11,7 @@ pub mod data;
 mod error;
 pub mod evaluate;
 pub mod info;
+pub mod paper;
 pub mod plan;
 pub mod search;
 pub mod train;

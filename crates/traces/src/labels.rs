@@ -6,7 +6,7 @@ use std::hash::Hash;
 use ndarray::Array2;
 
 use crate::error::{invalid, refuse};
-use crate::text::{byte_rows, number, trim};
+use crate::text::{MISSING, byte_rows, number, trim};
 use crate::views::row_blocks;
 use crate::{Batch, Field, Labels, Result, Sample, Strings, Values, with_samples};
 
@@ -61,9 +61,11 @@ impl Labels {
         if let Some(values) = distinct.iter().map(|word| number(trim(word))).collect() {
             return Self::numbered(name, classes, values);
         }
-        let words: Vec<String> =
-            distinct.iter().map(|word| String::from_utf8_lossy(trim(word)).to_lowercase()).collect();
-        let is_missing = |word: &String| ["", "nan", "na", "n/a", "#n/a", "null"].contains(&word.as_str());
+        let words: Vec<String> = distinct
+            .iter()
+            .map(|word| String::from_utf8_lossy(trim(word)).trim_end_matches('.').to_lowercase())
+            .collect();
+        let is_missing = |word: &String| MISSING.contains(&word.as_str());
         refuse_missing(&classes, words.iter().position(is_missing))?;
         let names = sort_classes(&mut classes, &words);
         Ok(Self { name: name.to_owned(), classes, names, values: None })
@@ -85,14 +87,27 @@ fn refuse_missing(classes: &[u32], missing: Option<usize>) -> Result<()> {
     }
 }
 
+/// Each row's class, if every row is a single 1 among zeros, as neural networks take their labels.
+fn one_hot(batch: &Batch<'_>) -> Option<Vec<f64>> {
+    let class = |row: usize| {
+        let values = batch.slice(row..row + 1, 0..batch.columns()).to_f64();
+        let mut set = values.iter().enumerate().filter(|(_, value)| **value != 0.0);
+        set.next().filter(|&(_, &value)| value == 1.0 && set.next().is_none()).map(|(class, _)| class as f64)
+    };
+    (batch.columns() > 1).then(|| (0..batch.rows()).map(class).collect()).flatten()
+}
+
 impl Field {
-    /// One variable for each column.
+    /// One variable for each column, or one for all if they are one-hot.
     pub fn labels(&self) -> Result<Vec<Labels>> {
         let numbers = match self.values()? {
             Values::Text(words) => return Ok(vec![Labels::from_text(&self.name, &words)?]),
             Values::Numbers(numbers) => numbers,
         };
         let batch = numbers.read(0..self.rows, 0..self.columns)?;
+        if let Some(classes) = one_hot(&batch) {
+            return Ok(vec![Labels::from_numbers(&self.name, classes.into_iter())?]);
+        }
         let variable = |column: usize| {
             let name = if self.columns == 1 { self.name.clone() } else { format!("{}[{column}]", self.name) };
             let values: Box<dyn Iterator<Item = f64>> = with_samples!(&batch, values => Box::new(values.column(column).into_iter().map(|value| value.to_f64())));

@@ -33,7 +33,7 @@ pub use field::{Field, Strings, Values};
 pub use formats::Scale;
 pub use open::{Member, Options, Part, Source, read_fields, written_key};
 pub use output::write_whole;
-pub use preprocess::Pipeline;
+pub use preprocess::{AlignOptions, Alignment, Filter, Pipeline, Reduction, Shifts, Template};
 pub use role::Role;
 pub use set::TraceSet;
 pub use text::byte_rows::is_written_key;

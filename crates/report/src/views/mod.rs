@@ -5,5 +5,6 @@ mod convert;
 mod evaluate;
 mod info;
 mod learn;
+mod paper;
 mod plan;
 mod simulate;

@@ -10,9 +10,9 @@ use super::{Data, WITHHELD, is_literal_key};
 use crate::{Error, Result};
 
 /// A capture before `--samples` and preprocessing, with what its file says of itself.
-pub struct Opened {
+pub struct Opened<'a> {
     /// The selected rows, with all their samples.
-    pub capture: Capture<'static>,
+    pub capture: Capture<'a>,
     /// The format's name.
     pub format: &'static str,
     /// What the codes stand for.
@@ -79,7 +79,7 @@ fn appoint(source: &mut Source, role: Role, name: Option<&str>) -> Result<()> {
 
 impl Data {
     /// Opens the selected rows as they are stored.
-    pub fn open_as_stored(&self, part: Part) -> Result<Opened> {
+    pub fn open_as_stored(&self, part: Part) -> Result<Opened<'static>> {
         if self.labels.is_some() && !self.versus.is_empty() {
             return Err(request("--versus makes the two groups, so --labels cannot be given too".to_owned()));
         }
@@ -104,7 +104,9 @@ impl Data {
             let things = format!("traces of {}", source.path.display());
             let rows = self.rows.unwrap_or_default().within(source.traces.rows, "--rows", &things)?;
             first_row = rows.start;
-            self.select(source, rows)?;
+            // A count that is off by one may come of a line that was wrongly taken for a header.
+            let with_notes = |error: Error| request([&[error.to_string()], &notes[..]].concat().join(". "));
+            self.select(source, rows).map_err(with_notes)?;
         }
         let mut source = sources.remove(0);
         let versus_from = (!alone).then_some(source.traces.rows);

@@ -1,6 +1,7 @@
 //! Naming the data: the part of every run description that says which traces to read, and how.
 
 mod assemble;
+mod preprocess;
 mod span;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use sidelight_traces::{Capture, Options, Pipeline, Role, Source};
 
 use crate::{Error, Result};
 pub use assemble::Opened;
+pub use preprocess::{Preprocess, apply as apply_steps};
 pub use span::Span;
 
 /// What a stored description holds in place of a key that was written out.
@@ -74,6 +76,9 @@ pub struct Data {
     /// Turn a scope's codes into volts
     #[arg(long, help_heading = "Data")]
     pub volts: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub preprocess: Preprocess,
 }
 
 /// Whether the value of `--key` is the key itself, rather than the name of a file or field.
@@ -81,7 +86,7 @@ pub fn is_literal_key(value: &str) -> bool {
     sidelight_traces::is_written_key(value) && !Path::new(value).exists()
 }
 
-fn without_literal_key<S: Serializer>(key: &Option<String>, out: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn without_literal_key<S: Serializer>(key: &Option<String>, out: S) -> Result<S::Ok, S::Error> {
     key.as_deref().map(|key| if is_literal_key(key) { WITHHELD } else { key }).serialize(out)
 }
 
@@ -106,24 +111,35 @@ impl Data {
 
     /// Like [`Data::open`], taking the given part of a file that has two, unless `dataset` names one.
     pub fn open_part(&self, part: Part) -> Result<Capture<'static>> {
-        self.prepare(self.open_as_stored(part)?.capture)
+        let opened = self.open_as_stored(part)?;
+        self.prepare_at(opened.capture, opened.sample_rate)
     }
 
-    /// Opens the data with the preprocessing of an earlier capture in place of this description's own.
+    /// Opens the data with the preprocessing of an earlier capture, such as the one that a model learned from.
+    ///
+    /// This description may repeat those steps, or cut a window of the same length elsewhere, but add no others.
     pub fn open_like(&self, part: Part, steps: &Pipeline) -> Result<Capture<'static>> {
-        let samples = self.samples.or(steps.samples.clone().map(Span::from));
-        Self { samples, ..self.clone() }.open_part(part)
+        let Opened { capture, sample_rate, .. } = self.open_as_stored(part)?;
+        let samples = self
+            .samples
+            .map(|span| span.within(capture.traces.samples(), "--samples", "samples"))
+            .transpose()?;
+        let steps = Pipeline { samples: samples.or(steps.samples.clone()), ..steps.clone() };
+        if !self.preprocess.is_part_of(&steps, sample_rate)? {
+            let message = "the preprocessing asked for is not that which the model was made with: leave it out, and the model's own is applied";
+            return Err(Error::Request(message.to_owned()));
+        }
+        apply_steps(&steps, capture)
     }
 
     /// Applies `samples` and the preprocessing to any capture.
-    pub fn prepare<'a>(&self, mut capture: Capture<'a>) -> Result<Capture<'a>> {
-        let samples =
-            self.samples.unwrap_or_default().within(capture.traces.samples(), "--samples", "samples")?;
-        capture.axis.first = samples.start;
-        capture.steps.samples = self.samples.map(|_| samples.clone());
-        capture.traces =
-            sidelight_traces::window(capture.traces.clone(), 0..capture.traces.traces(), samples);
-        Ok(capture)
+    pub fn prepare<'a>(&self, capture: Capture<'a>) -> Result<Capture<'a>> {
+        self.prepare_at(capture, None)
+    }
+
+    /// Like [`Data::prepare`], with the sample rate that the file states.
+    pub fn prepare_at<'a>(&self, capture: Capture<'a>, sample_rate: Option<f64>) -> Result<Capture<'a>> {
+        apply_steps(&self.preprocess.learn(&capture, self.samples, sample_rate)?, capture)
     }
 
     /// Whether the traces come as a profiling and an attack part, of which `dataset` names neither.

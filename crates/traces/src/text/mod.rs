@@ -12,12 +12,26 @@ pub(crate) fn decoded(bytes: &Bytes) -> impl Read + use<> {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes.reader())
 }
 
-/// Whether a file starts like text.
+/// Whether a file starts like text. A stray control character, or a `µ` in an old encoding, does not count.
 pub(crate) fn is_text(bytes: &Bytes) -> bool {
     let mut start = Vec::new();
-    let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace() && *byte != CONTROL_Z;
-    decoded(bytes).take(4096).read_to_end(&mut start).is_ok() && !start.iter().any(is_binary)
+    let is_odd = |letter: &char| {
+        *letter == char::REPLACEMENT_CHARACTER || (letter.is_control() && !letter.is_whitespace())
+    };
+    decoded(bytes).take(4096).read_to_end(&mut start).is_ok()
+        && 20 * String::from_utf8_lossy(&start).chars().filter(is_odd).count() < start.len()
 }
+
+/// Whether a cell that is no number stands where one should, as a column's name does not.
+pub(crate) fn is_spoilt_value(cell: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(cell).to_lowercase();
+    let has_decimals = cell.windows(3).any(|three| matches!(three, [b'0'..=b'9', b'.', b'0'..=b'9']));
+    let is_error = text.starts_with('#') && text.ends_with(['!', '?']);
+    MISSING.contains(&text.as_str()) || is_error || has_decimals || text.chars().all(char::is_numeric)
+}
+
+/// How programs write that a value is missing, in lower case.
+pub(crate) const MISSING: [&str; 8] = ["", "-", "?", "nan", "na", "n/a", "#n/a", "null"];
 
 /// Old Windows programs end a file with it.
 const CONTROL_Z: u8 = 0x1a;
@@ -40,7 +54,10 @@ pub(crate) fn lines(mut text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> + C
 /// Whether a line holds no value: it is empty, a comment, or a spreadsheet's row of empty cells.
 pub(crate) fn is_blank(line: &[u8]) -> bool {
     let is_filler = |byte: &u8| matches!(*byte, b' ' | b'\t' | b',' | b';' | b'"' | CONTROL_Z);
-    line.iter().all(is_filler) || line.trim_ascii_start().starts_with(b"# ") || line == b"#"
+    // A row that is just `""` is the empty cell of a single column.
+    (line.iter().all(is_filler) && line != b"\"\"")
+        || line.trim_ascii_start().starts_with(b"# ")
+        || line == b"#"
 }
 
 /// Takes spaces of all kinds, padding and quotes off a cell.

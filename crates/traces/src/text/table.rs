@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use super::byte_rows::{self, looks_like_bytes};
-use super::{Delimiter, decoded, excerpt, is_blank, lines, number, trim};
+use super::{Delimiter, decoded, excerpt, is_blank, is_spoilt_value, lines, number, trim};
 use crate::bytes::Bytes;
 use crate::error::{invalid, refuse};
 use crate::{Batch, Field, Result, Role, Strings};
@@ -28,14 +28,20 @@ pub(crate) fn read(
     let head: Vec<Line> = filled.clone().take(2 * LONGEST_PREAMBLE).collect();
     let Some(&(_, typical)) = head.last() else { refuse!("the file holds no values") };
     let delimiter = delimiter(&head, role);
-    let width = delimiter.cells(typical).count();
+    let mut width = delimiter.cells(typical).count();
     let preamble = preamble(&head, delimiter, role, filled.clone());
     let mut names: Vec<String> = Vec::new();
     if let Some(&(line, header)) = head[..preamble].last() {
         notes.push(format!("the data starts below line {line}, which was taken as a header"));
         names = delimiter.cells(header).map(|name| String::from_utf8_lossy(name).into_owned()).collect();
     }
-    if names.len() != width {
+    if names.len() > width
+        && !delimiter.0.is_ascii_whitespace()
+        && names.iter().any(|name| Role::of(name) == Some(role))
+    {
+        // The last columns are empty, which must not make another stand in for them.
+        width = names.len();
+    } else if names.len() != width {
         names.clear();
     }
     let table = Table { rows: filled.skip(preamble), delimiter, width, names };
@@ -48,7 +54,12 @@ fn delimiter(head: &[Line], role: Role) -> Delimiter {
     let data = || head[head.len() / 2..].iter().map(|&(_, line)| line);
     let one_column = match found.0 {
         // `0,0` and `1,0` are one column of labels with a decimal comma.
-        b',' => head.len() > 1 && data().all(|line| number(line).is_some_and(|value| value.fract() == 0.0)),
+        b',' => {
+            head.len() > 1
+                && data().all(|line| {
+                    line.ends_with(b"0") && number(line).is_some_and(|value| value.fract() == 0.0)
+                })
+        }
         // `fixed input` is one label.
         b' ' => data().any(|line| found.cells(line).any(|cell| number(cell).is_none())) && head.len() > 1,
         _ => false,
@@ -68,6 +79,23 @@ fn preamble<'a>(
         |cell: &[u8]| if role == Role::Labels { number(cell).is_some() } else { looks_like_bytes(cell) };
     let is_header = |&(place, line): &Line| {
         let cells: Vec<&[u8]> = delimiter.cells(line).collect();
+        // A row with one bad cell is still a row: skipping it would shift all others against their traces.
+        let recurs = |column: usize, cell: &[u8]| {
+            let mut below = head.iter().filter(|&&(other, _)| other > place);
+            below.any(|&(_, other)| delimiter.cells(other).nth(column) == Some(cell))
+        };
+        let fits = |(column, cell): (usize, &&[u8])| is_value(cell) || recurs(column, cell);
+        let is_pandas = matches!(cells[..], [b"", b"0", ..]) && cells.get(2).is_none_or(|cell| *cell == b"1");
+        let is_row = match cells[..] {
+            [only] => is_spoilt_value(only) && typical.len() == 1,
+            _ => {
+                cells.len() == typical.len()
+                    && 2 * cells.iter().enumerate().filter(|&own| fits(own)).count() >= cells.len()
+            }
+        };
+        if is_row && !is_pandas {
+            return false;
+        }
         // A value with a slip in it has digits; a name has few.
         let is_name =
             |cell: &[u8]| !is_value(cell) && cell.iter().filter(|byte| byte.is_ascii_digit()).count() <= 8;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::error::refuse;
-use crate::text::{Delimiter, excerpt, is_blank, lines, number};
+use crate::text::{Delimiter, excerpt, is_blank, is_spoilt_value, lines, number};
 use crate::{Result, Role, Scale};
 
 /// How far the layout is looked for.
@@ -53,6 +53,12 @@ fn is_sample(cell: &[u8]) -> bool {
 
 fn lower(cell: &[u8]) -> String {
     String::from_utf8_lossy(cell).to_lowercase()
+}
+
+fn is_time(name: &str) -> bool {
+    const WORDS: [&str; 9] = ["time", "t", "s", "second", "seconds", "x", "sequence", "zeit", "temps"];
+    !name.contains(|letter: char| letter.is_ascii_digit())
+        && crate::role::words(name).first().is_some_and(|word| WORDS.contains(&word.as_str()))
 }
 
 /// Whether numbers count up in ones from 0 or 1.
@@ -157,6 +163,9 @@ impl<'a> Head<'a> {
             }
         };
         let mut first = rows.iter().position(is_data).filter(|_| wanted > 0)?;
+        if width == 1 && first > 0 && matches!(rows[first - 1][..], [only] if is_spoilt_value(only)) {
+            first -= 1;
+        }
         // pandas names the columns 0, 1, 2 and so on.
         if rows.len() > first + 1
             && counts_up(rows[first].iter().copied().filter(|cell| is_sample(cell)))
@@ -207,18 +216,20 @@ impl<'a> Head<'a> {
             .map(|&(_, size)| size)
     }
 
-    /// A quoted `"1,234"` is a thousand in some countries and little more than one in others.
-    fn ambiguous_comma(&self) -> Option<&'a [u8]> {
-        let is_grouped = |cell: &&[u8]| {
-            let mut groups = cell.strip_prefix(b"-").unwrap_or(cell).split(|&byte| byte == b',');
+    /// A cell such as `1,234`, if all that have the mark could be whole numbers with their thousands set off by it.
+    fn grouped(&self, mark: u8) -> Option<&'a [u8]> {
+        let is_grouped = |cell: &[u8]| {
+            let mut groups = cell.strip_prefix(b"-").unwrap_or(cell).split(|&byte| byte == mark);
             let leads = groups
                 .next()
                 .is_some_and(|group| matches!(group, [b'1'..=b'9', rest @ ..] if rest.len() < 3));
             leads && groups.all(|group| group.len() == 3)
         };
-        let mut marked =
-            self.data.iter().flatten().copied().filter(|cell| cell.contains(&b',') && is_sample(cell));
-        marked.clone().all(|cell| is_grouped(&cell)).then(|| marked.next()).flatten()
+        let mut numbers = self.data.iter().flatten().copied().filter(|cell| is_sample(cell));
+        let is_whole = |cell: &[u8]| !cell.contains(&b'.') && !cell.contains(&b',');
+        let could_be = numbers.clone().all(|cell| is_whole(cell) || is_grouped(cell))
+            && (mark == b',' || numbers.clone().any(is_whole));
+        numbers.find(|cell| cell.contains(&mark)).filter(|_| could_be)
     }
 }
 
@@ -235,13 +246,19 @@ impl Layout {
         let Some(&(_, opening)) = head.first() else { refuse!("the file holds no values") };
         let delimiter = delimiter(&head)?;
         let rows = head.iter().map(|(_, line)| delimiter.cells(line).collect()).collect();
-        let no_numbers = || format!("this is text with no rows of numbers: it starts {}", excerpt(opening));
+        let no_numbers = || {
+            format!(
+                "this is text with no rows of numbers: it starts {}. For raw binary, give --dtype",
+                excerpt(opening)
+            )
+        };
         let Some(cells) = Head::of(rows).filter(|cells| !cells.data.is_empty()) else {
             refuse!("{}", no_numbers())
         };
-        if let Some(cell) = cells.ambiguous_comma().filter(|_| delimiter.0 != b';') {
+        // Where semicolons part the cells, commas mark decimals and points mark thousands.
+        if let Some(cell) = cells.grouped(if delimiter.0 == b';' { b'.' } else { b',' }) {
             refuse!(
-                "the comma in {} could mark thousands or decimals: save the numbers without it",
+                "the mark in {} could set off thousands or decimals: save the numbers with no thousands mark",
                 excerpt(cell)
             );
         }
@@ -270,7 +287,7 @@ impl Layout {
         layout.assign_columns(&cells);
         let samples = layout.columns.iter().filter(|&&column| column == Column::Sample).count();
         // A sentence with a number in it is no trace.
-        if samples == 0 || (samples < layout.fields.len() && cells.above.is_empty() && delimiter.0 == b' ') {
+        if samples == 0 || (samples < layout.fields.len() && delimiter.0 == b' ') {
             refuse!("{}", no_numbers());
         }
         if !layout.runs_down && samples > 1 {
@@ -282,10 +299,10 @@ impl Layout {
     fn assign_columns(&mut self, head: &Head<'_>) {
         let names = head.names();
         let numeric: Vec<usize> = (0..names.len()).filter(|&column| head.numeric[column]).collect();
-        let axis = numeric
-            .first()
-            .copied()
-            .filter(|&first| numeric.len() > 1 && self.take_axis(head, first, &names[first], numeric.len()));
+        let axis =
+            numeric.iter().copied().find(|&column| is_time(&names[column])).or(numeric.first().copied());
+        let axis =
+            axis.filter(|&axis| numeric.len() > 1 && self.take_axis(head, axis, &names[axis], numeric.len()));
         // Among `s0`, `s1` and so on, `temperature` is no sample.
         let has_digit = |name: &String| name.contains(|letter: char| letter.is_ascii_digit());
         let are_numbered = 2 * names.iter().filter(|name| has_digit(name)).count() > names.len();
@@ -329,19 +346,13 @@ impl Layout {
         }
     }
 
-    /// Whether the first column of numbers holds times or row numbers rather than samples.
+    /// Whether a column holds times or row numbers rather than samples.
     fn take_axis(&mut self, head: &Head<'_>, column: usize, name: &str, numeric: usize) -> bool {
-        let words = crate::role::words(name);
-        let is_time = |word: &String| {
-            ["time", "t", "s", "second", "seconds", "x", "sequence", "zeit", "temps"].contains(&word.as_str())
-        };
-        let is_called_time =
-            words.first().is_some_and(is_time) && !name.contains(|letter: char| letter.is_ascii_digit());
         let values: Vec<f64> = head.column(column).filter_map(number).collect();
         let (step, is_index) = (even_step(&values), counts_up(head.column(column)));
         let is_fractional = values.iter().any(|value| value.fract() != 0.0);
         let rises = values.is_sorted() && values.first() < values.last();
-        self.runs_down = (is_called_time && rises)
+        self.runs_down = (is_time(name) && rises)
             || (step.is_some() && values.len() >= 8 && (is_fractional || numeric == 2))
             || (is_index && numeric == 2);
         if self.runs_down && !is_index {

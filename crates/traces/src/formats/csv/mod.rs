@@ -198,7 +198,7 @@ fn contents(layout: Layout, values: &Bytes, fields: Vec<Strings>) -> Result<Cont
             };
             layout.channels.iter().enumerate().map(channel).collect()
         }
-        _ if width == 1 && fields.is_empty() => vec![Field::packed("traces", &[count], false, double, {
+        _ if width == 1 => vec![Field::packed("traces", &[count], false, double, {
             let values = values.clone();
             move || Ok(values.clone())
         })?],
@@ -206,6 +206,6 @@ fn contents(layout: Layout, values: &Bytes, fields: Vec<Strings>) -> Result<Cont
         _ => vec![Field::numbers("traces", matrix(count, width)?)],
     };
     contents.arrays.extend(layout.fields.iter().zip(fields).map(|(name, cells)| Field::text(name, cells)));
-    contents.traces_first |= !layout.fields.is_empty();
+    contents.traces_first |= !layout.fields.is_empty() && width > 1;
     Ok(Contents { notes: layout.notes, ..contents })
 }

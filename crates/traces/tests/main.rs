@@ -1,0 +1,5 @@
+//! Tests of the readers, writers and views.
+
+mod parsers;
+mod support;
+mod writers;
