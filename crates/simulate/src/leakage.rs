@@ -11,12 +11,13 @@ const DEFAULT_WEIGHTS: [f64; 8] = [1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3];
 
 /// Our stand-in for the toggle counts of an S-box circuit; no real circuit gave these numbers.
 ///
-/// It counts the ones on the wires of a chain of three S-boxes, which is as nonlinear in the input
-/// as a real toggle count, yet keeps a little first-order leakage of each bit.
+/// It is the value's own bits plus an S-box's output, whose wires switch three times, not once, when
+/// the value's second bit is set. So every bit leaks a little in the mean, and that one far more in
+/// the spread: under masking, neither the obvious bit nor the obvious order is the best.
 pub fn stand_in_toggle_counts() -> [f64; 256] {
     std::array::from_fn(|value| {
-        let wires = std::iter::successors(Some(SBOX[value]), |&wire| Some(SBOX[usize::from(wire)]));
-        wires.take(3).map(|wire| f64::from(wire.count_ones())).sum()
+        let output = SBOX[value].count_ones();
+        f64::from(value.count_ones() + if value & 2 == 0 { output + 8 } else { 3 * output })
     })
 }
 

@@ -7,7 +7,7 @@ use sidelight_stats::correction::Correction;
 use sidelight_stats::distribution::normal;
 use sidelight_stats::law::Law;
 use sidelight_stats::normality::{MeanLaw, ShapiroWilk};
-use sidelight_stats::power::effect::{MaskedBit, mahalanobis, triangular};
+use sidelight_stats::power::effect::{Contrast, MaskedBit, mahalanobis, triangular};
 use sidelight_stats::power::{Draws, Family, Notion, Rates, Statistic};
 use sidelight_stats::root;
 
@@ -220,6 +220,8 @@ fn a_masked_bit_has_the_effect_that_theory_gives() {
         assert_near(device(order, 1).snr(expected).unwrap(), 1e-3, 3e-3);
     }
     assert_eq!(device(1, 8).snr(1.0), None);
+    let weights = Vec::from_iter((0..256u32).map(|value| f64::from(value.count_ones())));
+    assert_near(Contrast::of_table(&weights, 5, 3, 10.0).on_score(3).0, device(3, 8).effect(10.0).0, 1e-9);
 }
 
 #[test]

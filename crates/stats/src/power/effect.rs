@@ -56,26 +56,14 @@ impl MaskedBit {
         let amplitude = (snr / wires as f64).sqrt();
         let binomial =
             |ones: usize, of: usize| (ln_choose(of as f64, ones as f64) - of as f64 * 2f64.ln()).exp();
-        let (mut values, mut groups) = (Vec::new(), [Vec::new(), Vec::new()]);
-        for ones in 0..=wires {
-            // The tested bit is the parity of its own shares, and the other wires are free.
-            let chance = |bit: usize| -> f64 {
-                let own = (bit..=self.order.min(ones)).step_by(2);
-                own.map(|own| 2.0 * binomial(own, self.order) * binomial(ones - own, wires - self.order))
-                    .sum()
-            };
-            let chances = [chance(0), chance(1)];
-            for noise in (-48..=48).map(|step| 0.25 * f64::from(step)) {
-                values.push(amplitude * (2.0 * ones as f64 - wires as f64) + noise);
-                (0..2).for_each(|bit| groups[bit].push(chances[bit] * normal::ln_pdf(noise).exp()));
-            }
-        }
-        let pooled = groups[0].iter().zip(&groups[1]).map(|(a, b)| self.share * a + (1.0 - self.share) * b);
-        let Some(score) = Law::new(values, pooled.collect()).score(self.order) else {
-            return (f64::NAN, f64::NAN);
+        // The tested bit is the parity of its own shares, and the other wires are free.
+        let chance = |ones: usize, bit: usize| -> f64 {
+            let own = (bit..=self.order.min(ones)).step_by(2);
+            own.map(|own| 2.0 * binomial(own, self.order) * binomial(ones - own, wires - self.order)).sum()
         };
-        let [first, second] = groups.map(|weights| Law::new(score.values().to_vec(), weights));
-        (cohens_d(&first, &second, self.share).abs(), second.variance() / first.variance())
+        let signals = (0..=wires)
+            .map(|ones| (amplitude * (2.0 * ones as f64 - wires as f64), [chance(ones, 0), chance(ones, 1)]));
+        Contrast::in_noise(signals, self.share).on_score(self.order)
     }
 
     /// The SNR that gives an effect, if any does: the masks and the other bits are noise too.
@@ -83,6 +71,73 @@ impl MaskedBit {
         const NOISELESS: f64 = 1e9;
         Some(root::positive(|snr| self.effect(snr.min(NOISELESS)).0 - effect, 1.0, 1e-10))
             .filter(|snr| snr.is_finite())
+    }
+}
+
+/// One sample's law in each of two groups, on the same values.
+pub struct Contrast {
+    pooled: Law,
+    groups: [Vec<f64>; 2],
+    share: f64,
+}
+
+impl Contrast {
+    /// Each signal comes with its chance in either group, and standard normal noise is added.
+    fn in_noise(signals: impl Iterator<Item = (f64, [f64; 2])>, share: f64) -> Self {
+        let (mut values, mut groups) = (Vec::new(), [Vec::new(), Vec::new()]);
+        for (signal, chances) in signals {
+            for noise in (-48..=48).map(|step| 0.25 * f64::from(step)) {
+                values.push(signal + noise);
+                (0..2).for_each(|group| groups[group].push(chances[group] * normal::ln_pdf(noise).exp()));
+            }
+        }
+        let pooled = groups[0].iter().zip(&groups[1]).map(|(a, b)| share * a + (1.0 - share) * b).collect();
+        Self { pooled: Law::new(values, pooled), groups, share }
+    }
+
+    /// The groups of one bit of a value whose Boolean shares each leak by `table`, at one sample.
+    ///
+    /// The table is rounded to at most 256 levels, which leaves counts below 256 as they are.
+    pub fn of_table(table: &[f64], bit: usize, shares: usize, snr: f64) -> Self {
+        let (low, high) =
+            table.iter().fold((f64::MAX, f64::MIN), |(low, high), &x| (low.min(x), high.max(x)));
+        let is_counts = high - low < 256.0 && table.iter().all(|signal| signal.fract() == 0.0);
+        let step = if is_counts { 1.0 } else { (high - low) / 255.0 };
+        let levels: Vec<f64> = table.iter().map(|signal| ((signal - low) / step).round()).collect();
+        // The chance of each sum of levels, by the parity of the bit's shares so far.
+        let mut sums = vec![[2.0, 0.0]];
+        for _ in 0..shares {
+            let mut next = vec![[0.0; 2]; sums.len() + ((high - low) / step).round() as usize];
+            for (sum, chances) in sums.iter().enumerate() {
+                for (value, &level) in levels.iter().enumerate() {
+                    for (parity, chance) in chances.iter().enumerate() {
+                        next[sum + level as usize][parity ^ (value >> bit & 1)] +=
+                            chance / levels.len() as f64;
+                    }
+                }
+            }
+            sums = next;
+        }
+        let amplitude = (snr / (shares as f64 * Law::empirical(levels).variance())).sqrt();
+        Self::in_noise(
+            sums.into_iter().enumerate().map(|(sum, chances)| (amplitude * sum as f64, chances)),
+            0.5,
+        )
+    }
+
+    /// The size of Cohen's d on the moment test's score, and the second group's variance over the first's.
+    pub fn on_score(&self, order: usize) -> (f64, f64) {
+        self.pooled.score(order).map_or((f64::NAN, f64::NAN), |score| self.on(&score))
+    }
+
+    /// The same on the standardised sample's plain power, which the classic test compares.
+    pub fn on_power(&self, order: usize) -> (f64, f64) {
+        self.on(&self.pooled.standardised().map(|value| value.powi(order as i32)))
+    }
+
+    fn on(&self, scores: &Law) -> (f64, f64) {
+        let [first, second] = self.groups.clone().map(|weights| Law::new(scores.values().to_vec(), weights));
+        (cohens_d(&first, &second, self.share).abs(), second.variance() / first.variance())
     }
 }
 
