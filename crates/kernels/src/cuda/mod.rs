@@ -1,0 +1,94 @@
+//! The first NVIDIA GPU. Its driver and compiler are loaded at run time, so nothing needs them to build.
+#![allow(unsafe_code)]
+
+mod compiler;
+pub(crate) mod products;
+mod queue;
+
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::{CudaContext, CudaModule, DriverError};
+use cudarc::nvrtc::Ptx;
+
+pub use compiler::compile;
+pub use products::SOURCE as PRODUCTS_SOURCE;
+pub use queue::{Argument, Graph, Memory, Pinned, Queue};
+
+/// Why the GPU could not do something.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// There is no usable GPU, driver or compiler.
+    #[error("--device cuda: {0}")]
+    Unavailable(String),
+    /// An allocation failed. Smaller work may still succeed.
+    #[error("the GPU is out of memory")]
+    OutOfMemory,
+    /// Anything else that the driver or the compiler reported.
+    #[error("the GPU failed: {0}")]
+    Failed(String),
+}
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        match error.0 {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Self::OutOfMemory,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+/// The result of work on the GPU.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The oldest compute capability with the tensor-core and asynchronous-copy instructions in use.
+pub const OLDEST_CAPABILITY: i32 = 80;
+
+/// The process's one context.
+pub struct Gpu {
+    context: Arc<CudaContext>,
+    name: String,
+    capability: i32,
+}
+
+/// Compiled kernels, loaded on the GPU.
+pub struct Kernels(Arc<CudaModule>);
+
+impl Gpu {
+    /// The GPU, opened on first use.
+    pub fn get() -> Result<&'static Self> {
+        static GPU: OnceLock<Result<Gpu>> = OnceLock::new();
+        GPU.get_or_init(Self::open).as_ref().map_err(Clone::clone)
+    }
+
+    fn open() -> Result<Self> {
+        // SAFETY: this only tries to load the vendor's library, whose initialisers have no preconditions.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(Error::Unavailable("no NVIDIA driver (libcuda) was found".into()));
+        }
+        let context = CudaContext::new(0)
+            .map_err(|cause| Error::Unavailable(format!("the driver could not open a GPU: {cause}")))?;
+        // Many threads wait on the GPU at once, and spinning would starve those that feed it.
+        context.set_blocking_synchronize()?;
+        // SAFETY: memory crosses between queues only after its writer has been waited for.
+        unsafe { context.disable_event_tracking() };
+        let (name, (major, minor)) = (context.name()?, context.compute_capability()?);
+        let capability = 10 * major + minor;
+        if capability < OLDEST_CAPABILITY {
+            return Err(Error::Unavailable(format!(
+                "the {name} has compute capability {major}.{minor}, and 8.0 or later is needed"
+            )));
+        }
+        Ok(Self { context, name, capability })
+    }
+
+    /// The card's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Compiles CUDA C++ for this card and loads it.
+    pub fn load(&self, source: &str) -> Result<Kernels> {
+        Ok(Kernels(self.context.load_module(Ptx::from_binary(compile(source, self.capability)?))?))
+    }
+}

@@ -1,0 +1,214 @@
+//! The search protocol of Kerkhof, Wu, Perin and Picek: train random models, take the best, retrain it
+//! several times, take the median, and attack with that. Both choices are made on validation traces.
+
+mod journal;
+mod space;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use ndarray::Array2;
+use rand::RngExt;
+use serde::Serialize;
+use sidelight_attack::{Guessing, Orderings, Scores};
+
+use crate::{Dataset, Examples, History, Loss, Recipe, Reliance, Result, Scheduler, Trained, random, train};
+pub use journal::Journal;
+pub use space::Family;
+
+/// The most traces that one ordering of the attack set takes.
+const MOST_ATTACK_TRACES: usize = 10_000;
+/// Unless the protocol is exact: each round's tenths of the epochs, and how many trials there are to one in it.
+const ROUNDS: [(usize, usize); 3] = [(1, 1), (3, 4), (10, 20)];
+
+/// A search on one dataset.
+pub struct Search<'a> {
+    /// The training and validation traces.
+    pub data: &'a Dataset,
+    /// The attack traces. Nothing is chosen on them.
+    pub attack: &'a Arc<Examples>,
+    /// The epochs, seed, shift and loss constants of every trial.
+    pub base: Recipe,
+    /// Random models for each network and loss.
+    pub trials: usize,
+    /// Retrainings of the best.
+    pub retrainings: usize,
+    /// Trains every model for every epoch, rather than dropping weak ones early.
+    pub exact: bool,
+    /// How trainings share the device.
+    pub scheduler: Scheduler,
+    /// Where finished trainings are kept.
+    pub journal: Option<&'a Journal>,
+    /// Told of each stage and its epochs.
+    pub start: &'a (dyn Fn(&str, u64) + Sync),
+    /// Told of epochs as they are done.
+    pub advance: &'a (dyn Fn(u64) + Sync),
+}
+
+/// One random model, as far as it was trained.
+#[derive(Clone, Debug, Serialize)]
+pub struct Trial {
+    /// What was drawn, and the epochs that it was last given.
+    pub recipe: Recipe,
+    /// The epoch that validated best.
+    pub best_epoch: Option<usize>,
+    /// That epoch's validation guessing entropy; infinite if no epoch ended with finite numbers.
+    pub validation: f64,
+    /// Whether its numbers stopped being finite.
+    pub diverged: bool,
+}
+
+/// One retraining of the best model.
+#[derive(Clone, Debug, Serialize)]
+pub struct Retraining {
+    /// The best trial's recipe, with a new seed.
+    pub recipe: Recipe,
+    /// How the training went.
+    pub history: History,
+    /// How the attack went, unless the first epoch diverged.
+    pub attack: Option<Guessing>,
+    /// The samples that the network uses.
+    pub reliance: Option<Reliance>,
+}
+
+/// The outcome for one network and loss.
+#[derive(Clone, Debug, Serialize)]
+pub struct Cell {
+    /// The kind of network.
+    pub net: Family,
+    /// The loss.
+    pub loss: Loss,
+    /// The random models, in the order drawn.
+    pub trials: Vec<Trial>,
+    /// The index of the best, unless all diverged at once.
+    pub best: Option<usize>,
+    /// Its retrainings, the one that validates best first.
+    pub retrainings: Vec<Retraining>,
+}
+
+impl Cell {
+    /// The median retraining: of an even number, the worse of the middle two.
+    pub fn median(&self) -> Option<&Retraining> {
+        self.retrainings.get(self.retrainings.len() / 2)
+    }
+}
+
+impl Search<'_> {
+    /// Searches each network and loss. Also returns how many trainings the journal already held.
+    pub fn run(&self, wanted: &[(Family, Loss)]) -> Result<(Vec<Cell>, usize)> {
+        let (mut cells, resumed) = (Vec::new(), AtomicUsize::new(0));
+        for &(net, loss) in wanted {
+            let draw = |trial| {
+                let recipe =
+                    net.draw(&Recipe { loss, ..self.base.clone() }, trial, self.data.examples.rows.samples)?;
+                Ok(Trial { recipe, best_epoch: None, validation: f64::INFINITY, diverged: false })
+            };
+            cells.push(Cell {
+                net,
+                loss,
+                trials: (0..self.trials).map(draw).collect::<Result<_>>()?,
+                best: None,
+                retrainings: Vec::new(),
+            });
+        }
+        // Each round starts afresh. That repeats a few epochs, but keeps no networks and lets a search resume anywhere.
+        let mut alive: Vec<Vec<usize>> = vec![(0..self.trials).collect(); cells.len()];
+        let rounds = if self.exact { &[(10, 1)][..] } else { &ROUNDS };
+        for &(tenths, one_in) in rounds {
+            let epochs = (self.base.epochs * tenths).div_ceil(10);
+            alive.iter_mut().for_each(|trials| trials.truncate(self.trials.div_ceil(one_in)));
+            let places: Vec<_> = alive
+                .iter()
+                .enumerate()
+                .flat_map(|(cell, trials)| trials.iter().map(move |&trial| (cell, trial)))
+                .collect();
+            let recipes: Vec<_> = places
+                .iter()
+                .map(|&(cell, trial)| Recipe { epochs, ..cells[cell].trials[trial].recipe.clone() })
+                .collect();
+            let trial = |recipe, history: History, _| {
+                Ok(Trial {
+                    recipe,
+                    best_epoch: history.best_epoch,
+                    validation: history.best(),
+                    diverged: history.diverged,
+                })
+            };
+            let stage = format!("{} trials of {epochs} epochs", recipes.len());
+            for ((cell, at), trial) in
+                places.into_iter().zip(self.train_all(&stage, &recipes, false, &resumed, trial)?)
+            {
+                cells[cell].trials[at] = trial;
+            }
+            for (cell, trials) in cells.iter_mut().zip(&mut alive) {
+                trials.sort_by(|&a, &b| cell.trials[a].validation.total_cmp(&cell.trials[b].validation));
+                cell.best = trials.first().copied().filter(|&best| cell.trials[best].best_epoch.is_some());
+            }
+        }
+        self.retrain(&mut cells, &resumed)?;
+        Ok((cells, resumed.into_inner()))
+    }
+
+    fn retrain(&self, cells: &mut [Cell], resumed: &AtomicUsize) -> Result<()> {
+        let mut recipes = Vec::new();
+        for best in cells.iter().filter_map(|cell| Some(&cell.trials[cell.best?])) {
+            let (all, mut seeds) = (self.base.epochs, random(self.base.seed, "retraining"));
+            let epochs =
+                if self.exact { all } else { all.min(2 * best.best_epoch.unwrap_or(all) + all.div_ceil(10)) };
+            recipes.extend((0..self.retrainings).map(|_| Recipe {
+                epochs,
+                seed: seeds.random::<u32>().into(),
+                ..best.recipe.clone()
+            }));
+        }
+        let judge = |recipe, history, trained: Option<Trained>| {
+            let attack = trained.as_ref().map(|trained| self.attack(trained)).transpose()?;
+            let reliance = trained.map(|trained| trained.reliance(self.data)).transpose()?;
+            Ok(Retraining { recipe, history, attack, reliance })
+        };
+        let mut done = self
+            .train_all(&format!("{} retrainings", recipes.len()), &recipes, true, resumed, judge)?
+            .into_iter();
+        for cell in cells.iter_mut().filter(|cell| cell.best.is_some()) {
+            cell.retrainings = done.by_ref().take(self.retrainings).collect();
+            cell.retrainings.sort_by(|a, b| a.history.best().total_cmp(&b.history.best()));
+        }
+        Ok(())
+    }
+
+    fn attack(&self, trained: &Trained) -> Result<Guessing> {
+        let (classes, candidates) = (trained.scores(self.attack)?, &self.attack.candidates);
+        let scores = Array2::from_shape_fn(candidates.dim(), |at| classes[[at.0, candidates[at].into()]]);
+        let orderings =
+            Orderings { seed: self.base.seed, traces: Some(MOST_ATTACK_TRACES), ..Orderings::default() };
+        Ok(Scores::new(scores).guessing(0, &orderings))
+    }
+
+    fn train_all<T: Send>(
+        &self,
+        stage: &str,
+        recipes: &[Recipe],
+        with_networks: bool,
+        resumed: &AtomicUsize,
+        finish: impl Fn(Recipe, History, Option<Trained>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let demands: Vec<_> = recipes
+            .iter()
+            .map(|recipe| Ok(self.data.setup(recipe)?.demand(recipe.epochs)))
+            .collect::<Result<_>>()?;
+        (self.start)(stage, recipes.iter().map(|recipe| recipe.epochs as u64).sum());
+        self.scheduler.run(&demands, |index| {
+            let (recipe, watch) = (&recipes[index], &|_: &History| (self.advance)(1));
+            let recalled = self.journal.and_then(|journal| journal.recall(recipe, with_networks));
+            let is_new = recalled.is_none();
+            let (history, trained) = match (recalled, self.journal) {
+                (Some(recalled), _) => recalled,
+                (None, Some(journal)) => journal.train(self.data, recipe, with_networks, watch)?,
+                (None, None) => train(self.data, recipe, watch)?,
+            };
+            resumed.fetch_add(usize::from(!is_new), Ordering::Relaxed);
+            (self.advance)(recipe.epochs.saturating_sub(if is_new { history.epochs.len() } else { 0 }) as u64);
+            finish(recipe.clone(), history, trained)
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! Traces with a known key, made into a network's examples.
+
+use std::sync::Arc;
+
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
+use sidelight_attack::sets::Survey;
+use sidelight_attack::{Profiled, Subkey};
+use sidelight_kernels::Processor;
+use sidelight_kernels::cuda::Gpu;
+use sidelight_learn::{Examples, Rows, Scaling, Scheduler};
+use sidelight_targets::{Model, Target};
+use sidelight_traces::{Capture, Pipeline, SampleAxis};
+
+use crate::attack::Usable;
+use crate::{Context, Device, Error, Result};
+
+impl From<sidelight_learn::Error> for Error {
+    fn from(error: sidelight_learn::Error) -> Self {
+        match error {
+            sidelight_learn::Error::Traces(error) => Self::Traces(error),
+            other => Self::Request(other.to_string()),
+        }
+    }
+}
+
+/// What a saved network predicts, and from what.
+#[derive(Serialize, Deserialize)]
+pub struct About {
+    pub target: Target,
+    pub model: Model,
+    pub bytes: Vec<usize>,
+    pub axis: SampleAxis,
+    pub preprocessing: Pipeline,
+}
+
+impl About {
+    pub fn new(target: &Target, model: Model, bytes: &[usize], capture: &Capture) -> Self {
+        Self {
+            target: target.clone(),
+            model,
+            bytes: bytes.to_vec(),
+            axis: capture.axis,
+            preprocessing: capture.steps.clone(),
+        }
+    }
+
+    pub fn profiled(&self, scaling: &Scaling) -> Profiled {
+        let Scaling { mean, deviation } = scaling.clone();
+        Profiled {
+            target: self.target.clone(),
+            model: self.model,
+            bytes: self.bytes.clone(),
+            axis: self.axis,
+            mean,
+            deviation,
+        }
+    }
+}
+
+pub fn check_model(model: Model) -> Result<()> {
+    match model {
+        Model::Bits => Err(Error::Request("networks take --model hw or value".into())),
+        _ => Ok(()),
+    }
+}
+
+/// The GPU's name, if one is asked for. Asking first makes its absence the first error.
+pub fn card(context: &Context) -> Result<Option<String>> {
+    let gpu =
+        (context.device == Device::Cuda).then(Gpu::get).transpose().map_err(sidelight_learn::Error::from)?;
+    Ok(gpu.map(|gpu| gpu.name().to_owned()))
+}
+
+/// A capture's usable traces in memory, with the key bytes behind some bytes of a target.
+pub struct Known<'a> {
+    pub usable: Usable<'a>,
+    pub survey: Survey,
+    pub rows: Arc<Rows>,
+    pub bytes: Vec<usize>,
+    pub subkeys: Vec<Subkey>,
+}
+
+impl<'a> Known<'a> {
+    /// Reads the traces, and takes their size off `memory`. No `bytes` means all that can be attacked.
+    pub fn read(
+        mut usable: Usable<'a>,
+        target: &Target,
+        bytes: &[usize],
+        memory: &mut usize,
+    ) -> Result<Self> {
+        usable.require(2)?;
+        let mut wanted = if bytes.is_empty() { (0..target.bytes()).collect() } else { bytes.to_vec() };
+        wanted.sort_unstable();
+        wanted.dedup();
+        let (bytes, subkeys) = usable.subkeys(target, &wanted, !bytes.is_empty())?;
+        let traces = usable.rows.len();
+        // Each trace also has a row of 256 candidates.
+        let needed = Rows::bytes(&*usable.traces, traces).saturating_add(256 * traces);
+        *memory = memory.checked_sub(needed).ok_or_else(|| {
+            Error::Request(format!(
+                "networks keep their traces in memory, and these need {} MB: raise --memory, or choose fewer --samples or --rows",
+                needed.div_ceil(1_000_000)
+            ))
+        })?;
+        let survey = usable.mend()?;
+        let rows = Rows::read(&*usable.traces, &(0..traces).collect::<Vec<_>>())?.into();
+        Ok(Self { usable, survey, rows, bytes, subkeys })
+    }
+}
+
+/// Examples in which candidate c is the true key byte ⊕ c.
+pub fn examples(
+    rows: Arc<Rows>,
+    subkey: &Subkey,
+    model: Model,
+    device: Processor,
+) -> sidelight_learn::Result<Arc<Examples>> {
+    let truth = subkey.truth.expect("the key is known");
+    let class =
+        |(trace, candidate): (usize, usize)| model.class(subkey.value(trace, truth ^ candidate as u8), 0);
+    let candidates = Array2::from_shape_fn((rows.traces(), 256), class);
+    Examples::new(rows, candidates, model.classes(), device)
+}
+
+pub fn scheduler(memory: usize, at_once: Option<std::num::NonZeroU16>, context: &Context) -> Scheduler {
+    Scheduler { device: context.device.into(), memory, at_once: at_once.map(|count| count.get().into()) }
+}
