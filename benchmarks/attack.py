@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scalib.attacks import Cpa  # type: ignore[import-untyped]
-from scalib.modeling import Lda, LdaAcc  # type: ignore[import-untyped]
-from scalib.postprocessing import rank_accuracy  # type: ignore[import-untyped]
+from scalib.attacks import Cpa
+from scalib.modeling import Lda, LdaAcc
+from scalib.postprocessing import rank_accuracy
 
 SHAPES = [(100_000, 5_000), (1_000_000, 500), (5_000, 100_000), (2_000, 700)]
 # Traces, variables, and points for each variable.
@@ -59,7 +59,7 @@ def sbox_weights() -> Array:
     inverse = np.zeros(256, int)
     inverse[powers] = powers[:1] + powers[:0:-1]
     twice = inverse | inverse << 8
-    return np.bitwise_count((inverse ^ twice >> 4 ^ twice >> 5 ^ twice >> 6 ^ twice >> 7 ^ 0x63) & 0xFF)
+    return np.asarray(np.bitwise_count((inverse ^ twice >> 4 ^ twice >> 5 ^ twice >> 6 ^ twice >> 7 ^ 0x63) & 0xFF))
 
 
 def peer_cpa(windows: list[Array], labels: Array, models: Array) -> float:
@@ -114,7 +114,8 @@ def rank(run: Ours) -> None:
         scores = RANDOM.normal(size=(16, 256))
         scores[:, 0] += lead
         (seconds, low), (_, high) = run("rank", scores, None)
-        peer, (peer_low, _, peer_high) = best_of(partial(rank_accuracy, -scores, np.zeros(16, int), 1.0))
+        # The default method, "scaledhist", had not finished one such table after 20 s.
+        peer, (peer_low, _, peer_high) = best_of(partial(rank_accuracy, -scores, np.zeros(16, int), 1.0, "hist"))
         assert low + 1 <= peer_high and peer_low <= high + 1 <= 2 * (low + 1)
         bounds = f"2^{math.log2(low + 1):.2f} to 2^{math.log2(high + 1):.2f}"
         print(f"Key rank {bounds}: SCALib {peer * 1e3:.2f} ms; {seconds * 1e3:.2f} ms ({peer / seconds:.1f}x)")

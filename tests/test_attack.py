@@ -69,6 +69,27 @@ def test_leakage_of_the_plaintext_alone_gives_nothing(attack):
     assert {byte["certainty"] for byte in result["bytes"]} == {"ambiguous"}
 
 
+@pytest.mark.parametrize("flags", [[], ["--method", "dom"]])
+def test_leakage_of_plaintexts_with_few_values_gives_nothing(attack, flags):
+    text = np.frombuffer(b"0123456789abcdef", np.uint8)[plaintexts(5000) % 16]
+    assert attack(leak(text), *flags, plaintext=text)["outcome"] == "nothing"
+
+
+def test_a_mistaken_key_does_not_hide_the_real_one(attack):
+    text = plaintexts(300)
+    result = attack(leak(SBOX[text ^ KEY]), "--key", "00" * 16, plaintext=text)
+    assert (result["outcome"], result["key"]) == ("recovered", NIST)
+    assert "check --key" in result["warnings"][0]
+
+
+def test_the_key_of_an_empty_row_is_ignored(attack):
+    text, keys = plaintexts(300), np.tile(KEY, (300, 1))
+    traces = leak(SBOX[text ^ KEY])
+    traces[0] = keys[0] = 0
+    result = attack(traces, plaintext=text, key=keys)
+    assert result["key"] == NIST and not any("folded" in note for note in result["notes"])
+
+
 def test_key_addition_ties_with_its_complement_until_a_pair_decides(attack):
     text = plaintexts(400)
     traces, flags = leak(text ^ KEY, 0.5), ["--target", "aes.addkey"]

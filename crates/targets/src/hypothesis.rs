@@ -27,9 +27,10 @@ impl Hypothesis {
     /// Each trace's `(input, mask)`.
     pub fn operands(&self, inputs: &Inputs) -> Result<Vec<(u8, u8)>> {
         let input = inputs.column(self.input)?;
-        Ok(match self.mask {
-            Some(mask) => input.iter().copied().zip(inputs.column(mask)?.iter().copied()).collect(),
-            None => input.iter().map(|&input| (input, 0)).collect(),
+        let traces = 0..inputs.traces()?;
+        Ok(match self.mask.map(|mask| inputs.column(mask)).transpose()? {
+            Some(mask) => traces.map(|trace| (input[trace], mask[trace])).collect(),
+            None => traces.map(|trace| (input[trace], 0)).collect(),
         })
     }
 

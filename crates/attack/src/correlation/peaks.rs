@@ -9,14 +9,14 @@ use sidelight_stats::distribution::{chi_square, normal, student};
 use sidelight_traces::TraceSet;
 
 use super::{Coverage, Hypotheses, LANES, Lanes, Level, Strip};
-use crate::{Evidence, Resources, Result, best};
+use crate::{Evidence, Resources, Result, Subkey, best};
 
 /// Squared correlations that agree this closely, relatively, differ only by rounding, and tie.
 const ROUNDING: f64 = 2e-5;
 /// With fewer candidates, the wrong ones are too few to show what a ghost peak looks like.
 const FEWEST_FOR_SPREAD: usize = 128;
-/// Two unrelated functions of a byte have a correlation of about ±1/16, so hardly ever one of this size.
-const HIGHEST_GHOST: f64 = 1.0 / 3.0;
+/// Two unrelated functions of an input with K values have a correlation of about ±1/√K, and hardly ever so many times that.
+const GHOST_DEVIATIONS: f64 = 5.3;
 
 /// The best that each guess of one key part does at any column.
 #[derive(Clone, Debug)]
@@ -30,6 +30,7 @@ pub struct Peaks {
     traces: usize,
     levels: usize,
     is_bitwise: bool,
+    highest_ghost: f64,
 }
 
 /// One guess against the rest, column by column.
@@ -103,7 +104,7 @@ impl Hypotheses<'_> {
                 || running.add(strip),
             );
         })?;
-        let peaks = |part: Mutex<Running>| {
+        let peaks = |(index, part): (usize, Mutex<Running>)| {
             let Running { peaks, highest, total_there } = part.into_inner().expect("no thread panics");
             Peaks {
                 strength: with_ties(peaks.iter().copied().map(strength_of).collect()),
@@ -111,10 +112,16 @@ impl Hypotheses<'_> {
                 background: (f64::from(total_there) - strength_of(highest)) / (peaks.len() - 1) as f64,
                 traces: set.traces(),
                 levels: self.levels(),
+                highest_ghost: match self {
+                    Self::Subkeys(subkeys, _) => {
+                        (GHOST_DEVIATIONS / input_values(&subkeys[index]).sqrt()).min(1.0)
+                    }
+                    Self::Table(_) => 1.0,
+                },
                 is_bitwise: matches!(self, Self::Subkeys(_, levels) if matches!(levels[0], Level::Weight(bits) if bits.is_power_of_two())),
             }
         };
-        Ok((parts.into_iter().map(peaks).collect(), coverage))
+        Ok((parts.into_iter().enumerate().map(peaks).collect(), coverage))
     }
 
     /// Follows one guess of each part through the columns.
@@ -147,6 +154,18 @@ impl Hypotheses<'_> {
         })?;
         Ok(parts.into_iter().map(|part| part.into_inner().expect("no thread panics")).collect())
     }
+}
+
+/// How many values the input takes in effect: the inverse of the chance that two traces share one, unless that could be 1/256.
+fn input_values(subkey: &Subkey) -> f64 {
+    let sampled = subkey.operands.iter().step_by(subkey.operands.len().div_ceil(2048).max(1));
+    let (mut counts, mut pairs, mut shared) = ([0.0; 256], 0.0, 0.0f64);
+    for (earlier, &(input, _)) in sampled.enumerate() {
+        pairs += earlier as f64;
+        shared += counts[usize::from(input)];
+        counts[usize::from(input)] += 1.0;
+    }
+    (pairs / (shared - 2.0 * shared.sqrt()).max(1e-9)).min(256.0)
 }
 
 fn with_ties(mut strength: Vec<f64>) -> Vec<f64> {
@@ -198,7 +217,7 @@ impl Peaks {
         } else {
             // A peak is no ghost if it stands out from the other guesses, or is higher than ghosts get.
             let stands_out = chi_square::ln_sf(levels * top / self.background.max(1e-9 * top), levels);
-            let above = (1.0 - Self::unexplained(top)).max(0.0).sqrt().atanh() - HIGHEST_GHOST.atanh();
+            let above = (1.0 - Self::unexplained(top)).max(0.0).sqrt().atanh() - self.highest_ghost.atanh();
             let is_higher = if self.is_bitwise { 0.0 } else { normal::ln_sf(above * (traces - 3.0).sqrt()) };
             ln_guesses + stands_out.min(is_higher)
         };

@@ -114,17 +114,13 @@ impl Predictor {
                 || {
                     for (index, (tile, spectrum)) in terms.iter().enumerate() {
                         for ((row, sums), factor) in rows.iter_mut().zip(&tiles[*tile].0).zip(spectrum) {
-                            let terms = row.iter_mut().zip(sums);
-                            if index == 0 {
-                                terms.for_each(|(term, sum)| *term = sum * factor);
-                            } else {
-                                terms.for_each(|(term, sum)| *term += sum * factor);
-                            }
+                            let before = if index == 0 { [0.0; LANES] } else { *row };
+                            *row = from_fn(|lane| before[lane] + sums[lane] * factor);
                         }
                     }
                     transform(rows);
                     for (row, factor) in rows.iter_mut().zip(inverse_norms) {
-                        row.iter_mut().for_each(|correlation| *correlation *= factor);
+                        *row = from_fn(|lane| row[lane] * factor);
                     }
                 },
             );

@@ -89,8 +89,9 @@ impl Usable<'_> {
         let (Some(plaintext), Some(ciphertext)) = (&self.capture.plaintext, &self.capture.ciphertext) else {
             return Vec::new();
         };
-        let is_folded = self.capture.key.as_ref().is_some_and(|keys| keys.nrows() > 1);
-        let rows = if is_folded { vec![0] } else { vec![self.rows[self.rows.len() / 2], self.rows[0]] };
+        let is_folded = self.key.as_ref().is_some_and(|keys| keys.nrows() > 1);
+        let rows =
+            if is_folded { vec![self.rows[0]] } else { vec![self.rows[self.rows.len() / 2], self.rows[0]] };
         let pairs = rows.into_iter().map(|row| (plaintext.row(row).to_vec(), ciphertext.row(row).to_vec()));
         // Capture scripts that never read the device's answer leave zeros.
         pairs
@@ -158,13 +159,16 @@ impl Usable<'_> {
             truth.map(|truth| key_rank(&scores, &truth, 0.25).map(|rank| (1.0 + rank).log2()));
         let key_bits = parts.len() as f64 * (candidates as f64).log2();
         let verified = check.map(|(fits, _)| fits);
-        let is_sure = |byte: &Byte| byte.certainty == Certainty::Sure;
+        let sure = bytes.iter().filter(|byte| byte.certainty == Certainty::Sure).count();
+        let is_evident = sure == bytes.len() && verified != Some(false);
+        // A key that the traces contradict in most bytes was given by mistake, and must not hide the real one.
+        let is_mistaken = 2 * bytes.iter().filter(|byte| byte.rank != Some(0.0)).count() > bytes.len();
         let (all, some) = match log2_key_rank {
-            Some([_, high]) => {
-                let is_sure_and_right = |byte: &Byte| is_sure(byte) && byte.rank == Some(0.0);
-                (high == 0.0, high <= key_bits - BITS_BEYOND_CHANCE || bytes.iter().any(is_sure_and_right))
-            }
-            None => (bytes.iter().all(is_sure) && verified != Some(false), bytes.iter().any(is_sure)),
+            Some([_, high]) => (
+                high == 0.0 || (is_evident && is_mistaken),
+                high <= key_bits - BITS_BEYOND_CHANCE || sure > 0,
+            ),
+            None => (is_evident, sure > 0),
         };
         let outcome = match (all || verified == Some(true), some) {
             (true, _) => Outcome::Recovered,
@@ -189,7 +193,7 @@ impl Usable<'_> {
     pub(super) fn remark(&self, attack: &mut Attack) {
         let recovery = &attack.recovery;
         let mut notes = self.notes.clone();
-        let key = self.capture.key.as_ref();
+        let key = self.key.as_ref();
         if key.is_some_and(|keys| keys.nrows() > 1) {
             notes.push("the key changes between traces: each was folded into the first trace's, which is the key reported".into());
         }

@@ -12,6 +12,8 @@ mod table;
 mod usable;
 
 use models::Fitted;
+pub(crate) use models::open_for_templates;
+pub(crate) use profiled::mismatch;
 pub use result::{Attack, Attempt, Byte, Certainty, Outcome, Peak, Race, Recovery, Template};
 use sidelight_attack::Resources;
 pub use sidelight_attack::correlation::{Course, EffectCurve, Effects, Spread, StableEffects};
@@ -20,7 +22,7 @@ pub use sidelight_attack::{Guessing, Information, KeyCurve};
 use sidelight_targets::Target;
 use sidelight_traces::{Capture, Part};
 pub use spec::{Method, Spec};
-use usable::Usable;
+pub(crate) use usable::Usable;
 
 use crate::data::check_not_input;
 use crate::{Context, Device, Error, Result};

@@ -32,11 +32,16 @@ pub fn load(path: &Path, context: &Context) -> Result<(Fitted, Pipeline)> {
         return Err(failed(&"this is no saved model: `attack -o` and `train -o` write them").into());
     }
     let content = std::fs::read(path).map_err(|cause| failed(&cause))?;
-    match templates::saved_kind(&content).map_err(|cause| failed(&cause))?.as_str() {
+    match sidelight_attack::saved::kind(&content).map_err(|cause| failed(&cause))?.as_str() {
         templates::KIND => {
             let templates = Templates::from_bytes(&content).map_err(|cause| failed(&cause))?;
             let steps = serde_json::from_str(&templates.preprocessing).map_err(|cause| failed(&cause))?;
             Ok((Fitted::Templates(Box::new(templates)), steps))
+        }
+        sidelight_learn::file::KIND => {
+            let (network, steps) =
+                crate::train::parse_profile(&content, context).map_err(|cause| failed(&cause))?;
+            Ok((Fitted::Network(network), steps))
         }
         kind => Err(failed(&format!("it holds a {kind}, which no attack takes")).into()),
     }
@@ -99,7 +104,7 @@ pub fn fit(spec: &Spec, profiling: &mut Usable, context: &Context) -> Result<Tem
             .map(|rows| if rows.nrows() == 1 { rows.clone() } else { rows.select(Axis(0), &profiling.rows) })
     };
     let (plaintext, ciphertext, key) =
-        (kept(&capture.plaintext), kept(&capture.ciphertext), kept(&capture.key));
+        (kept(&capture.plaintext), kept(&capture.ciphertext), kept(&profiling.key));
     let inputs = Inputs::new(&plaintext, &ciphertext, &key);
     let usual_model = if profiling.rows.len() >= TRACES_FOR_VALUES { Model::Value } else { Model::Hw };
     let (targets, mut best) = (profiling.targets(spec)?, None::<Templates>);

@@ -39,7 +39,7 @@ fn check_fit(spec: &Spec, profiled: &Profiled, bytes: &[usize], samples: usize) 
 }
 
 /// Names the samples at which the attack traces are unlike the profiling traces, beyond what chance or another key explains.
-fn mismatch(profiled: &Profiled, survey: &Survey, usable: &Usable) -> Option<String> {
+pub(crate) fn mismatch(profiled: &Profiled, survey: &Survey, usable: &Usable) -> Option<String> {
     let (deviation, traces) = (survey.deviation(), survey.traces as f64);
     let shift = |at: usize| (survey.mean[at] - profiled.mean[at]).abs() / profiled.deviation[at];
     let is_off = |&at: &usize| {

@@ -40,7 +40,7 @@ pub fn question(spec: &Spec, usable: &Usable) -> Result<Question> {
 
     let width = if candidates > 256 { 2 } else { 1 };
     let truth = |part: usize| {
-        match &usable.capture.key {
+        match &usable.key {
         None => Ok(None),
         Some(keys) if keys.nrows() > 1 => Err(Error::Request(
             "the key changes between traces, and your own hypotheses cannot be folded into one key: fold it in \

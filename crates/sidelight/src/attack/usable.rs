@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ndarray::{Array2, Axis};
 use sidelight_attack::Subkey;
 use sidelight_attack::sets::{Set, Survey, select};
 use sidelight_detect::{fixed_group, screen};
@@ -22,12 +23,26 @@ pub struct Usable<'a> {
     pub rows: Vec<usize>,
     /// Those rows.
     pub traces: Set<'a>,
+    /// The capture's keys, as [`keys_of`] gives them.
+    pub key: Option<Array2<u8>>,
     pub notes: Vec<String>,
 }
 
 pub fn listed(positions: impl ExactSizeIterator<Item = usize>) -> String {
     let more = if positions.len() > LISTED { ", …" } else { "" };
     positions.take(LISTED).map(|position| position.to_string()).collect::<Vec<_>>().join(", ") + more
+}
+
+/// One key if these rows share it, whatever the others have. Else all, starting with that of the first of these rows.
+fn keys_of(capture: &Capture, mut rows: impl Iterator<Item = usize>) -> Option<Array2<u8>> {
+    let keys = capture.key.as_ref()?;
+    let Some(first) = rows.next().filter(|_| keys.nrows() > 1) else { return Some(keys.clone()) };
+    if rows.all(|row| keys.row(row) == keys.row(first)) {
+        return Some(keys.select(Axis(0), &[first]));
+    }
+    let mut changing = keys.clone();
+    changing.row_mut(0).assign(&keys.row(first));
+    Some(changing)
 }
 
 impl<'a> Usable<'a> {
@@ -44,7 +59,8 @@ impl<'a> Usable<'a> {
             }
         }
         let mut keep = screening.keep;
-        let fixed = match (&capture.plaintext, &capture.key) {
+        let key = keys_of(capture, (0..keep.len()).filter(|&row| keep[row]));
+        let fixed = match (&capture.plaintext, &key) {
             // Under changing keys, a fixed plaintext is as good as any.
             (_, Some(keys)) if keys.nrows() > 1 => None,
             (Some(_), _) => fixed_group(capture, &keep),
@@ -61,7 +77,7 @@ impl<'a> Usable<'a> {
             }
         }
         let rows: Vec<usize> = (0..keep.len()).filter(|&row| keep[row]).collect();
-        Ok(Self { capture, traces: select(&capture.traces, &rows), rows, notes })
+        Ok(Self { capture, traces: select(&capture.traces, &rows), rows, key, notes })
     }
 
     /// Refuses fewer than `least` traces.
@@ -78,7 +94,14 @@ impl<'a> Usable<'a> {
     /// A range of the usable rows.
     pub fn part(&self, range: Range<usize>) -> Self {
         let rows = self.rows[range].to_vec();
-        Self { traces: select(&self.capture.traces, &rows), rows, ..self.clone() }
+        let (capture, notes) = (self.capture, self.notes.clone());
+        Self {
+            capture,
+            traces: select(&capture.traces, &rows),
+            key: keys_of(capture, rows.iter().copied()),
+            rows,
+            notes,
+        }
     }
 
     /// Surveys the traces, and replaces whatever is not finite.
@@ -99,8 +122,8 @@ impl<'a> Usable<'a> {
     }
 
     /// The inputs of all the capture's rows.
-    pub fn inputs(&self) -> Inputs<'a> {
-        Inputs::new(&self.capture.plaintext, &self.capture.ciphertext, &self.capture.key)
+    pub fn inputs(&self) -> Inputs<'_> {
+        Inputs::new(&self.capture.plaintext, &self.capture.ciphertext, &self.key)
     }
 
     /// The targets that were named, or else the usual ones whose public data is at hand.

@@ -36,11 +36,7 @@ pub fn sections(attack: &Attack) -> Vec<Section<'_>> {
             "For each {}, the {} guess against the range of all others, as traces are added in the file's order{}.",
             part_name(attack),
             if attack.recovery.ranks.is_some() { "true" } else { "best" },
-            if attack.recovery.bytes[0].over_time.is_some() {
-                " (right) and along the trace (left)"
-            } else {
-                ""
-            },
+            if attack.recovery.bytes[0].over_time.is_some() { " and along the trace" } else { "" },
         );
         let figures = || attack.recovery.bytes.iter().flat_map(|byte| candidates(attack, byte)).collect();
         sections.push(Section::new("Candidates").page_only().paragraph(text).figures(figures));

@@ -62,7 +62,9 @@ fn headline(attack: &Attack) -> String {
     match (found.outcome, &found.ranks, found.log2_key_rank) {
         (Outcome::Recovered, ..) if is_whole => format!("Key recovered {how}."),
         (Outcome::Recovered, ..) => format!("Recovered {} of the key {how}.", plural(all, name)),
-        (Outcome::Partial, Some(ranks), Some(bounds)) => {
+        (Outcome::Partial, Some(ranks), Some(bounds))
+            if attack.warnings.is_empty() || ranks.contains(&0.0) =>
+        {
             let first = ranks.iter().filter(|&&rank| rank == 0.0).count();
             format!(
                 "Key partly recovered {how}: {first} of {all} {name}s come first, and its rank is {}.",
@@ -146,7 +148,8 @@ fn summary(attack: &Attack) -> Section<'_> {
     if has(Certainty::Tied) {
         section = section.paragraph(
             "Tied guesses explain the traces exactly as well. A model that is linear in the key, such as \
-             HW(plaintext ⊕ key), cannot tell a guess from its complement, nor the key from the plaintext's own leakage.",
+             HW(plaintext ⊕ key), cannot tell a guess from its complement, nor the key from the plaintext's own leakage. \
+             An input that takes few values ties guesses too.",
         );
     }
     if has(Certainty::Ambiguous) && found.outcome != Outcome::Recovered {
@@ -176,7 +179,7 @@ fn certainty(byte: &Byte, show_key: bool) -> Cell {
             Cell::toned(Tone::Caution, format!("tied with {}", plural(others.len(), "other")))
         }
         (Certainty::Ambiguous, _) => Cell::toned(Tone::Caution, "ambiguous"),
-        (Certainty::None, _) => "within noise".into(),
+        (Certainty::None, _) => "not significant".into(),
     }
 }
 
