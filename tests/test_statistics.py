@@ -208,7 +208,7 @@ def test_pairs_and_tuples_match_welch_on_centred_products(analyse, random):
 
 def test_hotelling_matches_statsmodels_on_blocks_and_clusters(analyse, random):
     labels = groups(random, 400, 500)
-    traces = random.normal(size=(900, 4)) @ random.normal(size=(4, 23)) + random.normal(size=(900, 23))
+    traces = random.normal(size=(900, 5))[:, random.permutation(23) % 5] + random.normal(size=(900, 23))
     clusters = hierarchy.fcluster(hierarchy.linkage(pdist(traces.T, "correlation"), "average"), 5, "maxclust")
     for flags, members in [
         ("", [list(range(23))]),

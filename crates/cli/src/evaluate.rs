@@ -32,6 +32,23 @@ impl Ending {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
+pub struct Merge {
+    #[command(flatten)]
+    spec: sidelight::evaluate::Merge,
+    /// Exit with status 1 unless the verdict is no-leak-found
+    #[arg(long)]
+    gate: bool,
+}
+
+impl Merge {
+    pub fn run(self, frame: &Frame) -> Outcome {
+        Ending { gate: self.gate, output: None }
+            .show(&sidelight::evaluate::merge(&self.spec, &frame.context())?, frame)
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Evaluate {
     #[command(flatten)]
     run: Run,
@@ -40,7 +57,8 @@ pub struct Evaluate {
 }
 
 impl Evaluate {
-    pub fn evaluate(self, frame: &Frame) -> Outcome {
+    pub fn evaluate(mut self, frame: &Frame) -> Outcome {
+        self.run.attack_curves = frame.report.is_some();
         self.ending.show(&evaluate(&self.run, &frame.context())?, frame)
     }
 

@@ -30,6 +30,8 @@ enum Command {
     Detect(Box<evaluate::Evaluate>),
     /// Run the evaluation that a protocol file or an earlier result describes
     Run(evaluate::Protocol),
+    /// Combine saved states, and give one verdict on all their traces
+    Merge(evaluate::Merge),
     /// Measure every test's false-alarm rate where nothing leaks
     Calibrate(sidelight::calibrate::Calibrate),
     /// Recover the key, and measure how many traces that takes
@@ -58,6 +60,7 @@ fn run(command: Command, frame: &Frame) -> Outcome {
         Command::Evaluate(job) => job.evaluate(frame),
         Command::Detect(job) => job.detect(frame),
         Command::Run(protocol) => protocol.run(frame),
+        Command::Merge(merge) => merge.run(frame),
         Command::Calibrate(run) => frame.show(&sidelight::calibrate::calibrate(&run, &frame.context())?),
         Command::Attack(mut run) => {
             run.curves |= frame.report.is_some();

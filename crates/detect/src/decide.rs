@@ -53,10 +53,10 @@ impl Rule {
             .map_or(f64::NEG_INFINITY, |last| sorted[last])
     }
 
-    /// Fills in the members' hits and p-value curves.
+    /// Fills in the members' hits and p-value curves. With no set to look at, the bounds decide.
     pub fn decide(
         &self,
-        set: &dyn TraceSet,
+        set: Option<&dyn TraceSet>,
         tests: &[Box<dyn Test>],
         findings: &mut [Finding],
         options: &Options,
@@ -77,8 +77,8 @@ impl Rule {
         for (index, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.low < entry.high) {
             let (finding, rejectable) = (&findings[entry.test], entry.low - entry.ln_weight <= possible);
             let place = finding.suspects[entry.suspect].place;
-            let is_best =
-                finding.peak_place.is_some_and(|(peak, _)| peak == place) && set.traces() <= FEW_TRACES;
+            let is_best = finding.peak_place.is_some_and(|(peak, _)| peak == place)
+                && set.is_some_and(|set| set.traces() <= FEW_TRACES);
             if (rejectable && (entry.high - entry.ln_weight > certain || is_best))
                 || (!finding.statistic.is_empty() && entry.low < CURVES_SAFEGUARDED_BELOW.ln())
             {
@@ -87,10 +87,12 @@ impl Rule {
         }
         requests.sort_unstable();
         (options.start)("Checking tails", requests.len() as u64);
-        let looks = look_at(set, options.memory, &requests, |columns, &(_, test, place)| {
+        let look = |columns: &[&[f64]], &(_, test, place): &(usize, usize, usize)| {
             (options.advance)(1);
             tests[test].safeguard(columns, options.seed ^ (place as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
-        })?;
+        };
+        let looks =
+            set.map_or(Ok(vec![0.0; requests.len()]), |set| look_at(set, options.memory, &requests, look))?;
         for ((_, (index, ..)), ln_p) in requests.iter().zip(looks) {
             let entry = &mut entries[*index];
             entry.high = ln_p.max(entry.low).min(entry.high);

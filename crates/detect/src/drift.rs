@@ -1,5 +1,6 @@
 //! Drift, which passes for leakage when one group was captured after the other.
 
+use rayon::prelude::*;
 use sidelight_kernels::spans;
 use sidelight_stats::distribution::normal;
 
@@ -15,12 +16,26 @@ const OFFSET_MARGIN: f64 = 2.0;
 
 /// Whether the groups change over as often as in a random order (Wald–Wolfowitz), and neither comes earlier (Wilcoxon).
 pub(crate) fn is_interleaved(groups: &Variable) -> bool {
-    let (mut seen, mut changes, mut ranks, mut last) = (0u64, 0u64, 0u64, 0);
-    for rows in spans(0..groups.partition.population.len(), 4096) {
-        for group in groups.labels_of(rows).into_iter().filter(|&group| group != LEFT_OUT) {
-            changes += u64::from(group != last && seen > 0);
-            (ranks, seen, last) = (ranks + seen * u64::from(group), seen + 1, group);
+    // In each stretch: its traces, their changes of group, the second group's count and sum of ranks, and the groups at its ends.
+    let stretch = |rows| {
+        let mut labels = groups.labels_of(rows);
+        if labels.contains(&LEFT_OUT) {
+            labels.retain(|&group| group != LEFT_OUT);
         }
+        let changes: u32 = labels.iter().zip(labels.get(1..)?).map(|(a, b)| a ^ b).sum();
+        let ranks: u32 = labels.iter().zip(0..).map(|(group, rank)| group * rank).sum();
+        Some((
+            [labels.len() as u32, changes, labels.iter().sum(), ranks].map(u64::from),
+            [labels[0], labels[labels.len() - 1]],
+        ))
+    };
+    let stretches: Vec<_> = spans(0..groups.partition.population.len(), 1 << 15).collect();
+    let (mut seen, mut changes, mut ranks, mut last) = (0, 0, 0, None);
+    for ([traces, own_changes, second, own_ranks], ends) in
+        stretches.into_par_iter().filter_map(stretch).collect::<Vec<_>>()
+    {
+        changes += own_changes + u64::from(last.replace(ends[1]).is_some_and(|last| last != ends[0]));
+        (ranks, seen) = (ranks + own_ranks + seen * second, seen + traces);
     }
     let (traces, product) = (seen as f64, groups.counts[0] * groups.counts[1]);
     let expected = 2.0 * product / traces;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::Array2;
 use sidelight_targets::PublicByte;
 
-use crate::{Options, Points, Role, Sensitivity, Suspect, Test, Variable};
+use crate::{Candidate, Options, Points, Role, Sensitivity, Summary, Suspect, Test, Variable};
 
 /// Why the samples depend on the variable.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,6 +96,59 @@ pub struct Finding {
     pub picture: Option<Picture>,
     pub(crate) suspects: Vec<Suspect>,
     pub(crate) peak_place: Option<(usize, f64)>,
+}
+
+impl Finding {
+    /// Puts the results in order, and settles which places count as tested.
+    pub(crate) fn settle(&mut self, test: &dyn Test, summary: &Summary, first_level: f64) {
+        if test.ln_p_floor() > first_level.ln() && self.variable.role != Role::Time {
+            self.untestable = std::iter::once(0..test.places(summary.mean.len())).collect();
+            (self.hypotheses, self.weakest, self.peak_place) = (0, None, None);
+            self.suspects.clear();
+            self.statistic.fill(f64::NAN);
+        }
+        self.untestable.sort_unstable_by_key(|run| run.start);
+        self.suspects.sort_unstable_by_key(|suspect| suspect.place);
+        self.peak = self.peak_place.map(|(place, statistic)| (test.samples(place), statistic));
+        if !self.pointwise {
+            self.untestable_samples = self
+                .untestable
+                .iter()
+                .cloned()
+                .flatten()
+                .take(10_000)
+                .map(|place| test.samples(place))
+                .collect();
+        }
+        let varies = |&sample: &usize| summary.low[sample] < summary.high[sample];
+        // A product needs all of its factors to vary, and a group of samples only one of them.
+        let matters = |samples: Vec<usize>| {
+            if samples.len() == test.order() {
+                samples.iter().all(varies)
+            } else {
+                samples.iter().any(varies)
+            }
+        };
+        self.missed_varying =
+            self.untestable.iter().cloned().flatten().any(|place| matters(test.samples(place)));
+    }
+
+    /// Keeps only the hypotheses that were named beforehand, each in its own direction.
+    pub(crate) fn restrict(&mut self, test: &dyn Test, only: &[Candidate]) {
+        let named: Vec<_> = only
+            .iter()
+            .filter(|named| {
+                (named.test, named.order, &named.variable) == (self.test, self.order, &self.variable.name)
+            })
+            .collect();
+
+        self.suspects.retain(|found| {
+            named.iter().any(|named| {
+                named.statistic * found.statistic > 0.0 && named.samples == test.samples(found.place)
+            })
+        });
+        self.hypotheses = named.len();
+    }
 }
 
 /// At each sample, the statistic of greatest size among one source's variables.

@@ -1,9 +1,7 @@
 //! A whole run: screen, scan, correct, explain.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use serde::{Deserialize, Serialize};
-use sidelight_kernels::Processor;
 use sidelight_stats::correction::{Correction, TVLA_THRESHOLD};
 use sidelight_targets::Public;
 use sidelight_traces::{Capture, TraceSet};
@@ -13,7 +11,7 @@ use crate::hygiene::{Patched, Probes, clipped_columns};
 use crate::methods::{Control, Moment};
 use crate::scan::{Scanned, scan};
 use crate::{
-    Design, Envelope, Error, Finding, Groups, Hit, Level, NonFinite, Pass, Result, Role, Screening, Summary,
+    Design, Error, Family, Finding, Groups, Hit, Level, Options, Outcome, Pass, Result, Role, Screening,
     Test, drift, public,
 };
 
@@ -22,79 +20,8 @@ const MOST_STEPS: f64 = (1 << 20) as f64;
 /// Curves cost 50 bytes a hypothesis while they are worked out.
 const CURVE_BYTES: usize = 50;
 
-/// How to run the tests.
-#[derive(Clone, Copy)]
-pub struct Options<'a> {
-    /// How α is shared.
-    pub correction: Correction,
-    /// The error rate of the whole run.
-    pub alpha: f64,
-    /// Whether to keep the statistic and p-value at every place.
-    pub curves: bool,
-    /// Whether to leave out exact copies of earlier traces.
-    pub drop_repeats: bool,
-    /// Whether to run the plaintext and ciphertext as controls.
-    pub public_controls: bool,
-    /// Welch's t at each sample between two captures of the same input.
-    pub offset: Option<&'a [f64]>,
-    /// For the safeguards that draw random numbers.
-    pub seed: u64,
-    /// The memory budget, in bytes.
-    pub memory: usize,
-    /// Where matrix products run.
-    pub processor: Processor,
-    /// Told when a stage of so many units begins.
-    pub start: &'a (dyn Fn(&str, u64) + Sync),
-    /// Told when some units are done.
-    pub advance: &'a (dyn Fn(u64) + Sync),
-}
-
-/// The hypotheses that were corrected together.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Family {
-    /// The correction.
-    pub correction: Correction,
-    /// The error rate of the whole run.
-    pub alpha: f64,
-    /// How many hypotheses could be tested.
-    pub hypotheses: usize,
-    /// The p-value that a lone leak at one sample had to reach.
-    pub level: f64,
-}
-
-/// Everything that a run found out.
-pub struct Outcome {
-    /// The family.
-    pub family: Family,
-    /// The chosen tests in their order, and then the controls.
-    pub findings: Vec<Finding>,
-    /// How many of those are the chosen tests.
-    pub chosen: usize,
-    /// The statistics by source, for plots.
-    pub envelopes: Vec<Envelope>,
-    /// Each column over all usable traces.
-    pub summary: Summary,
-    /// The two-group variables.
-    pub groups: Vec<Groups>,
-    /// What the data did not allow.
-    pub skipped: Vec<String>,
-    /// The rows that were used.
-    pub screening: Screening,
-    /// The samples that were not numbers.
-    pub non_finite: NonFinite,
-    /// The columns that ran out of range.
-    pub clipped: Vec<usize>,
-}
-
-impl Outcome {
-    /// The traces that were used.
-    pub fn traces(&self) -> usize {
-        self.screening.keep.iter().filter(|&&kept| kept).count()
-    }
-}
-
 /// Picks the tests for a design. It is asked again if rows turn out to be unusable.
-type Choose<'a> = &'a dyn Fn(&mut Design) -> Result<Vec<Box<dyn Test>>>;
+type Choose<'a> = &'a (dyn Fn(&mut Design) -> Result<Vec<Box<dyn Test>>> + Sync);
 
 /// One pass's tests and their undecided results.
 struct Round<'a> {
@@ -103,6 +30,9 @@ struct Round<'a> {
     /// The chosen tests come first.
     chosen: usize,
     levels: Vec<Level>,
+    /// The family's size if every place can be tested.
+    planned: usize,
+    traces: usize,
     scanned: Scanned,
 }
 
@@ -134,7 +64,14 @@ pub fn run(capture: &Capture, options: &Options, choose: Choose) -> Result<Outco
     if options.correction == Correction::Tvla {
         round.confirm_in_halves(&set, options, choose)?;
     }
-    let Round { design, tests, chosen, scanned: Scanned { mut ledger, mut summaries, .. }, .. } = round;
+    let Round {
+        design,
+        tests,
+        chosen,
+        traces,
+        scanned: Scanned { mut ledger, mut summaries, snapshot, .. },
+        ..
+    } = round;
     ledger.set_thresholds(&tests, family.level);
     let mut findings = ledger.findings;
     public::explain(&set, &design.inputs(), &tests, &mut findings, family.level, options)?;
@@ -143,6 +80,8 @@ pub fn run(capture: &Capture, options: &Options, choose: Choose) -> Result<Outco
     let summary = summaries.swap_remove(0);
     Ok(Outcome {
         family,
+        traces,
+        snapshot,
         findings,
         chosen,
         envelopes: ledger.envelopes,
@@ -175,12 +114,14 @@ impl<'a> Round<'a> {
     fn scan(
         capture: &'a Capture,
         set: &dyn TraceSet,
-        keep: Vec<bool>,
+        mut keep: Vec<bool>,
         probes: Option<&Probes>,
         options: &Options,
         choose: Choose,
     ) -> Result<Self> {
-        if set.samples() == 0 || !keep.contains(&true) {
+        keep.iter_mut().zip(options.rows.unwrap_or_default()).for_each(|(kept, wanted)| *kept &= wanted);
+        let traces = keep.iter().filter(|&&kept| kept).count();
+        if set.samples() == 0 || traces == 0 {
             return Err(Error::Invalid("there are no samples to test".to_owned()));
         }
         let mut design = Design::new(capture, keep);
@@ -194,16 +135,20 @@ impl<'a> Round<'a> {
                 "curves for {planned} hypotheses need {megabytes} MB: narrow --samples or the tests, or raise --memory"
             )));
         }
-        let first = options.correction.first_level(options.alpha, planned as usize);
+        let planned = options.only.map_or(planned as usize, <[_]>::len);
+        let (correction, alpha) = options.procedure(planned, planned, traces);
+        let first = correction.first_level(alpha, planned);
+        // A direction that is fixed beforehand halves the p-value.
+        let loosest = (options.alpha * if options.only.is_some() { 2.0 } else { 1.0 }).min(0.5).max(first);
         let kept =
-            if options.curves { 1.0 } else { first.max(options.alpha * (MOST_STEPS / planned).min(1.0)) };
+            if options.curves { 1.0 } else { first.max(loosest * (MOST_STEPS / planned as f64).min(1.0)) };
         let mut levels: Vec<_> = weights
             .iter()
-            .map(|weight| Level::new((kept * weight).min(kept.max(options.alpha)), first * weight))
+            .map(|weight| Level::new((kept * weight).min(kept.max(loosest)), first * weight))
             .collect();
         for Groups { variable, halves } in &design.groups {
             let ours = tests.iter().filter(|test| test.variable().name == variable.name);
-            let orders: std::collections::BTreeSet<_> =
+            let orders: BTreeSet<_> =
                 ours.flat_map(|test| [1, if test.is_pointwise() { test.order() } else { 1 }]).collect();
             let controls = orders.into_iter().flat_map(|order| {
                 halves.iter().flatten().filter_map(move |half| Moment::new(half.clone(), order))
@@ -222,63 +167,49 @@ impl<'a> Round<'a> {
         }
         levels.resize(tests.len(), Level::new(public::CONTROL_LEVEL, first));
         let scanned = scan(set, &design.all, (&tests, &levels), probes, options)?;
-        Ok(Self { design, tests, chosen, levels, scanned })
+        Ok(Self { design, tests, chosen, levels, planned, traces, scanned })
     }
 
     /// Runs the tests that join samples, and settles which places count as tested.
     fn conclude(&mut self, set: &dyn TraceSet, options: &Options) -> Result<()> {
-        let Scanned { ledger, summaries, populations } = &mut self.scanned;
+        let Scanned { ledger, summaries, populations, .. } = &mut self.scanned;
+        let controls =
+            ledger.findings.iter().filter(|finding| matches!(finding.variable.role, Role::Public(_)));
+        let public: BTreeSet<_> =
+            controls.flat_map(|control| &control.suspects).map(|found| found.place).collect();
+        let public = Vec::from_iter(public);
         for (index, test) in self.tests.iter().enumerate() {
             let (summary, level) = (&summaries[populations[index]], self.levels[index]);
-            let pass = Pass { set, summary, level, options };
+            let pass = Pass { set, summary, level, public: &public, options };
             ledger.findings[index].picture =
                 test.conclude(&pass, &mut |points| ledger.record(index, points))?;
-            let finding = &mut ledger.findings[index];
-            if test.ln_p_floor() > level.first.ln() && finding.variable.role != Role::Time {
-                finding.untestable = std::iter::once(0..test.places(set.samples())).collect();
-                (finding.hypotheses, finding.weakest, finding.peak_place) = (0, None, None);
-                finding.suspects.clear();
-                finding.statistic.fill(f64::NAN);
-            }
-            finding.untestable.sort_unstable_by_key(|run| run.start);
-            finding.suspects.sort_unstable_by_key(|suspect| suspect.place);
-            finding.peak = finding.peak_place.map(|(place, statistic)| (test.samples(place), statistic));
-            if !finding.pointwise {
-                finding.untestable_samples = finding
-                    .untestable
-                    .iter()
-                    .cloned()
-                    .flatten()
-                    .take(10_000)
-                    .map(|place| test.samples(place))
-                    .collect();
-            }
-            let varies = |&sample: &usize| summary.low[sample] < summary.high[sample];
-            // A product needs all of its factors to vary, and a group of samples only one of them.
-            let matters = |samples: Vec<usize>| {
-                if samples.len() == test.order() {
-                    samples.iter().all(varies)
-                } else {
-                    samples.iter().any(varies)
-                }
-            };
-            finding.missed_varying =
-                finding.untestable.iter().cloned().flatten().any(|place| matters(test.samples(place)));
+            ledger.findings[index].settle(&**test, summary, level.first);
         }
         Ok(())
     }
 
     fn decide(&mut self, set: &dyn TraceSet, options: &Options) -> Result<Family> {
         self.conclude(set, options)?;
-        let (tests, findings, Options { correction, alpha, .. }) =
-            (&self.tests, &mut self.scanned.ledger.findings, *options);
-        let weights = weights(&tests[..self.chosen], set.samples());
+        let (tests, findings) = (&self.tests, &mut self.scanned.ledger.findings);
+        let mut weights = weights(&tests[..self.chosen], set.samples());
+        if let Some(only) = options.only {
+            findings
+                .iter_mut()
+                .zip(&tests[..self.chosen])
+                .for_each(|(finding, test)| finding.restrict(&**test, only));
+            weights.fill(1.0);
+        }
         let sizes: Vec<f64> = findings
             .iter()
             .zip(&weights)
             .map(|(finding, weight)| weight * finding.hypotheses as f64)
             .collect();
+        // With its direction fixed, a two-sided p-value counts half.
+        for (weight, test) in weights.iter_mut().zip(tests) {
+            *weight *= if options.only.is_some() && test.is_two_sided() { 2.0 } else { 1.0 };
+        }
         let whole = sizes.iter().sum::<f64>().max(1.0);
+        let (correction, alpha) = options.procedure(self.planned, whole.round() as usize, self.traces);
         let rule = |members: Vec<usize>| {
             let size: f64 = members.iter().map(|&test| sizes[test]).sum();
             Rule {
@@ -291,10 +222,10 @@ impl<'a> Round<'a> {
         // Each resampled test steps down by itself, inside its share of α.
         let (resampled, plain): (Vec<_>, _) =
             (0..self.chosen).partition(|&test| tests[test].step_down().is_some());
-        rule(plain).decide(set, tests, findings, options)?;
+        rule(plain).decide(Some(set), tests, findings, options)?;
         for test in resampled {
             let rule = rule(vec![test]);
-            rule.decide(set, tests, findings, options)?;
+            rule.decide(Some(set), tests, findings, options)?;
             let rejected = tests[test].step_down().into_iter().flat_map(|step_down| step_down(rule.alpha));
             findings[test].hits = rejected.map(Hit::at_sample).collect();
         }
@@ -303,13 +234,18 @@ impl<'a> Round<'a> {
             .map(|test| (test, 1.0))
             .collect();
         let size = controls.len() * set.samples();
-        Rule { correction: Correction::Bonferroni, alpha, size, members: controls }
-            .decide(set, tests, findings, options)?;
+        Rule { correction: Correction::Bonferroni, alpha: options.alpha, size, members: controls }.decide(
+            Some(set),
+            tests,
+            findings,
+            options,
+        )?;
         let hypotheses = findings[..self.chosen].iter().map(|finding| finding.hypotheses).sum();
         Ok(Family {
             correction,
-            alpha,
+            alpha: options.alpha,
             hypotheses,
+            planned: self.planned,
             level: correction.first_level(alpha, whole.round() as usize),
         })
     }

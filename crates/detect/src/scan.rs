@@ -1,17 +1,18 @@
-//! The one pass: which accumulators the tests need, and the tests' results as each window finishes.
+//! The one pass over the traces, and the tests' results as each window of it finishes.
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use rayon::prelude::*;
-use sidelight_kernels::{Bins, ClassSums, Grouping, Histograms, Shape, Sweep, spans, sweep};
+use sidelight_kernels::{Bins, ClassSums, Grouping, Histograms, Sweep, spans, sweep};
 use sidelight_traces::{Batch, Result, TraceSet};
 
 use crate::finding::Ledger;
 use crate::hygiene::Probes;
-use crate::variable::{Partition, Population};
-use crate::{Level, Needs, Options, Test, Tile, Variable};
+use crate::layout::Layout;
+use crate::tile::Sums;
+use crate::variable::Population;
+use crate::{Level, Needs, Options, Role, Snapshot, Test, Tile};
 
 /// Each column over some traces.
 #[derive(Clone, Debug, Default)]
@@ -37,80 +38,10 @@ impl Summary {
     }
 }
 
-/// Where each variable's sums and histograms are kept.
-#[derive(Default)]
-pub(crate) struct Layout {
-    partitions: Vec<Arc<Partition>>,
-    shapes: Vec<Shape>,
-    slots: HashMap<usize, usize>,
-    /// For each population, the slot that keeps its totals. The first is all usable traces.
-    populations: Vec<(Population, usize)>,
-    histograms: Vec<Variable>,
-}
-
-impl Layout {
-    fn new(tests: &[Box<dyn Test>], all: &Population) -> Self {
-        let mut layout = Self::default();
-        for test in tests {
-            match test.needs() {
-                Needs::Sums(variable, degree) => layout.keep(&variable.partition, degree, test.order()),
-                Needs::Histograms
-                    if layout.histograms.iter().any(|kept| kept.name == test.variable().name) => {}
-                Needs::Histograms => layout.histograms.push(test.variable().clone()),
-                Needs::Columns => {}
-            }
-        }
-        for population in tests.iter().map(|test| &test.variable().partition.population).chain([all]) {
-            if !layout.populations.iter().any(|(kept, _)| Arc::ptr_eq(kept, population)) {
-                layout.keep(&Partition::new(1, std::iter::repeat_n(0, all.len()), population), 1, 1);
-            }
-        }
-        layout.populations.sort_by_key(|(population, _)| !Arc::ptr_eq(population, all));
-        layout
-    }
-
-    fn keep(&mut self, partition: &Arc<Partition>, degree: usize, order: usize) {
-        let slot = *self.slots.entry(Arc::as_ptr(partition).addr()).or_insert(self.shapes.len());
-        if slot == self.shapes.len() {
-            let totals = !self.populations.iter().any(|(kept, _)| Arc::ptr_eq(kept, &partition.population));
-            self.populations.extend(totals.then(|| (partition.population.clone(), slot)));
-            self.shapes.push(Shape { classes: partition.counts.len(), degree, totals });
-            self.partitions.push(partition.clone());
-        }
-        self.shapes[slot].degree = self.shapes[slot].degree.max(degree);
-        if order > 1 {
-            let totals = self.populations[self.population(partition)].1;
-            self.shapes[totals].degree = self.shapes[totals].degree.max(2 * order);
-        }
-    }
-
-    fn population(&self, partition: &Partition) -> usize {
-        self.populations
-            .iter()
-            .position(|(kept, _)| Arc::ptr_eq(kept, &partition.population))
-            .expect("every population has totals")
-    }
-
-    pub fn slot(&self, variable: &Variable) -> usize {
-        self.slots[&Arc::as_ptr(&variable.partition).addr()]
-    }
-
-    pub fn totals_slot(&self, variable: &Variable) -> usize {
-        self.populations[self.population(&variable.partition)].1
-    }
-
-    pub fn histogram_slot(&self, variable: &Variable) -> usize {
-        self.histograms
-            .iter()
-            .position(|kept| kept.name == variable.name)
-            .expect("the test asked for histograms")
-    }
-}
-
-pub(crate) struct Accumulators {
-    pub columns: Range<usize>,
-    pub sums: ClassSums,
-    pub histograms: Vec<Histograms>,
+struct Accumulators {
+    columns: Range<usize>,
+    sums: ClassSums,
+    histograms: Vec<Histograms>,
 }
 
 /// What a pass leaves.
@@ -120,18 +51,106 @@ pub(crate) struct Scanned {
     pub summaries: Vec<Summary>,
     /// Each test's index into `summaries`.
     pub populations: Vec<usize>,
+    /// If one was asked for, with the test whose variable it is of.
+    pub snapshot: Option<(usize, Snapshot)>,
 }
 
-struct Scan<'a> {
-    set: &'a dyn TraceSet,
+/// Runs the tests on finished sums, and gathers their results.
+struct Tester<'a> {
     tests: &'a [Box<dyn Test>],
     levels: &'a [Level],
     /// The tests, those of one partition together.
     order: Vec<usize>,
     layout: Layout,
+    results: Mutex<Scanned>,
+}
+
+impl<'a> Tester<'a> {
+    fn new(
+        tests: &'a [Box<dyn Test>],
+        levels: &'a [Level],
+        all: &Population,
+        samples: usize,
+        options: &Options,
+    ) -> Self {
+        let layout = Layout::new(tests, all);
+        let mut order: Vec<_> = (0..tests.len()).collect();
+        order.sort_by_key(|&index| {
+            if let Needs::Sums(variable, _) = tests[index].needs() { layout.slot(variable) } else { 0 }
+        });
+        let zeros = || vec![0.0; samples];
+        let of_labels = |index: &usize| {
+            options.snapshot && tests[*index].name() == "t" && tests[*index].variable().role == Role::Labels
+        };
+        let snapshot = (0..tests.len())
+            .filter(of_labels)
+            .min_by_key(|&index| std::cmp::Reverse(tests[index].order()))
+            .map(|index| {
+                let counts = [0, 1].map(|group| tests[index].variable().counts[group] as u64);
+                (index, Snapshot::zeros(counts, 2 * tests[index].order(), samples))
+            });
+        let results = Mutex::new(Scanned {
+            ledger: Ledger::new(tests, samples, options),
+            summaries: layout
+                .populations
+                .iter()
+                .map(|_| Summary { mean: zeros(), deviation: zeros(), low: zeros(), high: zeros() })
+                .collect(),
+            populations: tests.iter().map(|test| layout.population(&test.variable().partition)).collect(),
+            snapshot,
+        });
+        Self { tests, levels, order, layout, results }
+    }
+
+    fn classes(&self) -> usize {
+        self.layout
+            .shapes
+            .iter()
+            .map(|shape| shape.classes)
+            .chain(self.layout.histograms.iter().map(|_| 256))
+            .max()
+            .unwrap_or(1)
+    }
+
+    fn test(&self, window: Range<usize>, sums: &dyn Sums, histograms: &[Histograms]) {
+        // A partition's sums over one tile should fit the first cache levels.
+        let tiles: Vec<_> =
+            spans(window.clone(), (32_768 / self.classes()).clamp(32, 384) / 32 * 32).collect();
+        tiles.into_par_iter().for_each(|columns| {
+            let tile = Tile::new(sums, histograms, window.start, &self.layout, columns.clone());
+            let summaries: Vec<_> =
+                self.layout.populations.iter().map(|&(_, slot)| tile.summary(slot)).collect();
+            let points: Vec<_> = self
+                .order
+                .iter()
+                .filter_map(|&index| Some((index, self.tests[index].scan(&tile, self.levels[index])?)))
+                .collect();
+            let results = &mut *self.results.lock().expect("no test panicked");
+            for (Summary { mean, deviation, low, high }, parts) in results.summaries.iter_mut().zip(summaries)
+            {
+                [mean, deviation, low, high]
+                    .into_iter()
+                    .zip(parts)
+                    .for_each(|(whole, part)| whole[columns.clone()].copy_from_slice(&part));
+            }
+            points.into_iter().for_each(|(index, points)| results.ledger.record(index, points));
+            if let Some((index, snapshot)) = &mut results.snapshot {
+                tile.copy_into(snapshot, self.tests[*index].variable());
+            }
+        });
+    }
+
+    fn results(self) -> Scanned {
+        self.results.into_inner().expect("no test panicked")
+    }
+}
+
+struct Scan<'a> {
+    set: &'a dyn TraceSet,
+    tester: &'a Tester<'a>,
+    layout: &'a Layout,
     bins: Vec<Bins>,
     probes: Option<&'a Probes>,
-    results: Mutex<Scanned>,
 }
 
 /// Reads the set once for all of the tests.
@@ -142,26 +161,29 @@ pub(crate) fn scan(
     probes: Option<&Probes>,
     options: &Options,
 ) -> Result<Scanned> {
-    let layout = Layout::new(tests, all);
-    let bins = if layout.histograms.is_empty() { Vec::new() } else { Bins::fit(set, all)? };
-    let mut order: Vec<_> = (0..tests.len()).collect();
-    order.sort_by_key(|&index| {
-        if let Needs::Sums(variable, _) = tests[index].needs() { layout.slot(variable) } else { 0 }
-    });
-    let zeros = || vec![0.0; set.samples()];
-    let results = Mutex::new(Scanned {
-        ledger: Ledger::new(tests, set.samples(), options),
-        summaries: layout
-            .populations
-            .iter()
-            .map(|_| Summary { mean: zeros(), deviation: zeros(), low: zeros(), high: zeros() })
-            .collect(),
-        populations: tests.iter().map(|test| layout.population(&test.variable().partition)).collect(),
-    });
-    let job = Scan { set, tests, levels, order, layout, bins, probes, results };
+    let tester = Tester::new(tests, levels, all, set.samples(), options);
+    let bins = if tester.layout.histograms.is_empty() { Vec::new() } else { Bins::fit(set, all)? };
     (options.start)("Reading traces", (set.traces() * set.samples()) as u64);
-    sweep(set, &job, options.memory, options.advance)?;
-    Ok(job.results.into_inner().expect("no test panicked"))
+    sweep(
+        set,
+        &Scan { set, tester: &tester, layout: &tester.layout, bins, probes },
+        options.memory,
+        options.advance,
+    )?;
+    Ok(tester.results())
+}
+
+/// Runs t-tests of one variable on its saved sums.
+pub(crate) fn scan_snapshot(
+    snapshot: &Snapshot,
+    tests: &[Box<dyn Test>],
+    level: Level,
+    options: &Options,
+) -> Scanned {
+    let (levels, samples) = (vec![level; tests.len()], snapshot.pivot.len());
+    let tester = Tester::new(tests, &levels, &tests[0].variable().partition.population, samples, options);
+    tester.test(0..samples, snapshot, &[]);
+    tester.results()
 }
 
 impl Sweep for Scan<'_> {
@@ -182,13 +204,7 @@ impl Sweep for Scan<'_> {
     }
 
     fn classes(&self) -> usize {
-        self.layout
-            .shapes
-            .iter()
-            .map(|shape| shape.classes)
-            .chain(self.layout.histograms.iter().map(|_| 256))
-            .max()
-            .unwrap_or(1)
+        self.tester.classes()
     }
 
     fn start(&self, columns: Range<usize>) -> Accumulators {
@@ -238,26 +254,6 @@ impl Sweep for Scan<'_> {
     }
 
     fn finish(&self, columns: Range<usize>, state: Accumulators) {
-        // A partition's sums over one tile should fit the first cache levels.
-        let tiles: Vec<_> = spans(columns, (16_384 / self.classes()).clamp(32, 1024) / 32 * 32).collect();
-        tiles.into_par_iter().for_each(|columns| {
-            let tile = Tile::new(&state, &self.layout, columns.clone());
-            let summaries: Vec<_> =
-                self.layout.populations.iter().map(|&(_, slot)| tile.summary(slot)).collect();
-            let points: Vec<_> = self
-                .order
-                .iter()
-                .filter_map(|&index| Some((index, self.tests[index].scan(&tile, self.levels[index])?)))
-                .collect();
-            let results = &mut *self.results.lock().expect("no test panicked");
-            for (Summary { mean, deviation, low, high }, parts) in results.summaries.iter_mut().zip(summaries)
-            {
-                [mean, deviation, low, high]
-                    .into_iter()
-                    .zip(parts)
-                    .for_each(|(whole, part)| whole[columns.clone()].copy_from_slice(&part));
-            }
-            points.into_iter().for_each(|(index, points)| results.ledger.record(index, points));
-        });
+        self.tester.test(columns, &state.sums, &state.histograms);
     }
 }

@@ -6,7 +6,8 @@
 
 use std::rc::Rc;
 
-use ndarray::{Array1, Array2, ArrayView1, Zip};
+use ndarray::{Array1, Array2, ArrayView1};
+use sidelight_kernels::vectorized;
 
 /// A polynomial whose norm is this small beside its terms is rounding error: the column has too few distinct values.
 const DEGENERATE: f64 = 1e-12;
@@ -14,9 +15,9 @@ const DEGENERATE: f64 = 1e-12;
 /// One polynomial for each column, in x − pivot. NaN where there is none.
 pub(crate) struct Score {
     /// The coefficient of each power, from 0.
-    linear: Vec<Array1<f64>>,
+    linear: Vec<Vec<f64>>,
     /// The same for the polynomial's square.
-    squared: Vec<Array1<f64>>,
+    squared: Vec<Vec<f64>>,
     /// The least and greatest x − pivot.
     range: [Array1<f64>; 2],
 }
@@ -24,41 +25,55 @@ pub(crate) struct Score {
 impl Score {
     /// From the means of (x − pivot)ᵖ for p from 0 to twice the order, by the three-term recurrence.
     pub fn new(moments: &[Array1<f64>], range: [Array1<f64>; 2]) -> Self {
-        let (order, zero) = (moments.len() / 2, Array1::zeros(moments[0].len()));
-        let against_power = |polynomial: &[Array1<f64>], power: usize| {
-            polynomial
-                .iter()
-                .zip(&moments[power..])
-                .fold(zero.clone(), |sum, (coefficient, moment)| sum + coefficient * moment)
-        };
-        let (mut before, mut current) = (Vec::<Array1<f64>>::new(), vec![moments[0].clone()]);
-        let (mut norm_before, mut norm) = (moments[0].clone(), moments[0].clone());
+        vectorized(
+            #[inline(always)]
+            || Self::by_recurrence(moments, range),
+        )
+    }
+
+    #[inline(always)]
+    fn by_recurrence(moments: &[Array1<f64>], range: [Array1<f64>; 2]) -> Self {
+        let (order, width) = (moments.len() / 2, moments[0].len());
+        let (moments, zero): (Vec<_>, _) =
+            (moments.iter().map(|moment| slice(moment.view())).collect(), vec![0.0; width]);
+        let (mut before, mut current) = (Vec::<Vec<f64>>::new(), vec![moments[0].to_vec()]);
+        let (mut norm_before, mut norm) = (moments[0].to_vec(), moments[0].to_vec());
         for degree in 0..order {
-            let centre = against_power(&current, degree + 1) / &norm
-                + degree.checked_sub(1).map_or(&zero, |below| &current[below]);
-            let ratio = &norm / &norm_before;
-            let mut next: Vec<_> = std::iter::once(zero.clone()).chain(current.iter().cloned()).collect();
-            next.iter_mut().zip(&current).for_each(|(next, current)| *next -= &(&centre * current));
-            next.iter_mut().zip(&before).for_each(|(next, before)| *next -= &(&ratio * before));
+            let (mut centre, mut ratio) = (against(&current, &moments[degree + 1..]), zero.clone());
+            let below = degree.checked_sub(1).map_or(&zero, |below| &current[below]);
+            for at in 0..width {
+                (centre[at], ratio[at]) = (-(centre[at] / norm[at] + below[at]), -norm[at] / norm_before[at]);
+            }
+            let mut next: Vec<_> = std::iter::once(&zero).chain(&current).cloned().collect();
+            for (power, next) in next.iter_mut().enumerate().take(degree + 1) {
+                add_product(next, &centre, &current[power]);
+                add_product(next, &ratio, before.get(power).unwrap_or(&zero));
+            }
             before = std::mem::replace(&mut current, next);
-            norm_before = std::mem::replace(&mut norm, against_power(&current, degree + 1));
-            let size = current
-                .iter()
-                .zip(moments.iter().step_by(2))
-                .fold(zero.clone(), |sum, (term, moment)| sum + term * term * moment);
-            norm.zip_mut_with(&size, |norm, size| {
-                *norm = if *norm > DEGENERATE * size { *norm } else { f64::NAN }
-            });
-        }
-        let scale = norm.mapv(|norm| norm.sqrt().recip());
-        current.iter_mut().for_each(|coefficient| *coefficient *= &scale);
-        let mut squared = vec![zero; 2 * order + 1];
-        for (a, left) in current.iter().enumerate() {
-            for (sum, right) in squared[a..].iter_mut().zip(&current) {
-                Zip::from(sum).and(left).and(right).for_each(|sum, left, right| *sum += left * right);
+            norm_before = std::mem::replace(&mut norm, against(&current, &moments[degree + 1..]));
+            let mut size = zero.clone();
+            for (term, moment) in current.iter().zip(moments.iter().step_by(2)) {
+                for ((size, term), moment) in size.iter_mut().zip(term).zip(*moment) {
+                    *size += term * term * moment;
+                }
+            }
+            for (norm, size) in norm.iter_mut().zip(size) {
+                *norm = if *norm > DEGENERATE * size { *norm } else { f64::NAN };
             }
         }
-        Self { linear: current, squared, range }
+        for norm in &mut norm {
+            *norm = norm.sqrt().recip();
+        }
+        let (mut linear, mut squared) = (vec![zero.clone(); order + 1], vec![zero; 2 * order + 1]);
+        for (scaled, coefficient) in linear.iter_mut().zip(&current) {
+            add_product(scaled, coefficient, &norm);
+        }
+        for (a, left) in linear.iter().enumerate() {
+            for (sum, right) in squared[a..].iter_mut().zip(&linear) {
+                add_product(sum, left, right);
+            }
+        }
+        Self { linear, squared, range }
     }
 
     /// The scores of one whole column. `None` if it has too few distinct values.
@@ -82,17 +97,30 @@ impl Score {
     }
 
     /// The leading coefficient, which at order 1 is one over the standard deviation.
-    pub fn slope(&self) -> &Array1<f64> {
-        &self.linear[self.linear.len() - 1]
+    pub fn slope(&self) -> ArrayView1<'_, f64> {
+        ArrayView1::from(&self.linear[self.linear.len() - 1])
     }
 
     fn at(&self, column: usize, x: f64) -> f64 {
         self.linear.iter().rev().fold(0.0, |value, coefficient| value * x + coefficient[column])
     }
 
-    /// The score's size at the column's two extreme samples, which is its largest unless the column is unruly.
-    pub fn largest_at_ends(&self, column: usize) -> f64 {
-        self.at(column, self.range[0][column]).abs().max(self.at(column, self.range[1][column]).abs())
+    /// The score's largest size at any column's extreme samples, which is its largest anywhere unless a column is unruly.
+    pub fn largest_at_ends(&self) -> f64 {
+        let at_end = |end: &Array1<f64>| {
+            let mut values = vec![0.0; end.len()];
+            for coefficients in self.linear.iter().rev() {
+                values
+                    .iter_mut()
+                    .zip(slice(end.view()))
+                    .zip(coefficients)
+                    .for_each(|((value, x), coefficient)| *value = *value * x + coefficient);
+            }
+            values
+                .into_iter()
+                .fold(0.0, |largest, value: f64| if value.abs() > largest { value.abs() } else { largest })
+        };
+        at_end(&self.range[0]).max(at_end(&self.range[1]))
     }
 
     /// The score's largest size anywhere in the column's range.
@@ -103,9 +131,8 @@ impl Score {
         let point = |step: usize| {
             low + (high - low) * 0.5 * (1.0 - (std::f64::consts::PI * step as f64 / steps as f64).cos())
         };
-        (1..steps)
-            .map(|step| 1.02 * self.at(column, point(step)).abs())
-            .fold(self.largest_at_ends(column), f64::max)
+        let ends = self.at(column, low).abs().max(self.at(column, high).abs());
+        (1..steps).map(|step| 1.02 * self.at(column, point(step)).abs()).fold(ends, f64::max)
     }
 
     /// The sum of a class's scores, from its count and its row of each power's sums.
@@ -127,24 +154,43 @@ impl Score {
     pub fn sums(&self, count: f64, sums: &[Rc<Array2<f64>>], class: usize) -> [Vec<f64>; 2] {
         [&self.linear, &self.squared].map(|coefficients| {
             let mut out = vec![0.0; self.range[0].len()];
-            combine(&mut out, coefficients, count, sums, class);
+            vectorized(
+                #[inline(always)]
+                || combine(&mut out, coefficients, count, sums, class),
+            );
             out
         })
     }
 }
 
 #[inline(always)]
-fn combine(
-    out: &mut [f64],
-    coefficients: &[Array1<f64>],
-    count: f64,
-    sums: &[Rc<Array2<f64>>],
-    class: usize,
-) {
-    out.iter_mut().zip(slice(coefficients[0].view())).for_each(|(out, constant)| *out = count * constant);
+fn add_product(out: &mut [f64], a: &[f64], b: &[f64]) {
+    for ((out, a), b) in out.iter_mut().zip(a).zip(b) {
+        *out += a * b;
+    }
+}
+
+/// The mean of a polynomial times a power, given the moments from that power on.
+#[inline(always)]
+fn against(polynomial: &[Vec<f64>], moments: &[&[f64]]) -> Vec<f64> {
+    let mut mean = vec![0.0; polynomial[0].len()];
+    for (coefficient, moment) in polynomial.iter().zip(moments) {
+        add_product(&mut mean, coefficient, moment);
+    }
+    mean
+}
+
+#[inline(always)]
+fn combine(out: &mut [f64], coefficients: &[Vec<f64>], count: f64, sums: &[Rc<Array2<f64>>], class: usize) {
+    for (out, constant) in out.iter_mut().zip(&coefficients[0]) {
+        *out = count * constant;
+    }
     for (coefficients, sums) in coefficients[1..].iter().zip(sums) {
-        let terms = slice(coefficients.view()).iter().zip(slice(sums.row(class)));
-        out.iter_mut().zip(terms).for_each(|(out, (coefficient, sum))| *out += coefficient * sum);
+        add_product(
+            out,
+            coefficients,
+            &sums.as_slice().expect("a new array is contiguous")[class * out.len()..],
+        );
     }
 }
 

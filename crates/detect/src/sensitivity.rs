@@ -27,6 +27,16 @@ impl Sensitivity {
         }
     }
 
+    /// Allows for the evidence that the bound on the permutation tail asks for beyond the tail itself.
+    pub(crate) fn allow_for_bound(&mut self, level: f64, traces: f64) {
+        let bounded = |z: f64| level.ln() - self.terms.ln_p_bound(z / traces.sqrt(), self.largest_score);
+        let plain = normal::isf_ln((level / 2.0).ln());
+        let shrunk = self
+            .terms
+            .normal_equivalent(root::positive(bounded, plain, 1e-6).min(traces.sqrt()), self.largest_score);
+        self.standard_error *= (shrunk / plain).max(1.0);
+    }
+
     /// The d that is found with probability `power` at a two-sided `level`, with `scale` times as many traces.
     pub fn detectable(&self, level: f64, power: f64, scale: f64) -> f64 {
         let (critical, unit) = self.normal_test(level, scale);

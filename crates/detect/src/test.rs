@@ -39,6 +39,11 @@ pub trait Test: Send + Sync {
         true
     }
 
+    /// Whether the statistic has a sign, and its p-value counts both.
+    fn is_two_sided(&self) -> bool {
+        false
+    }
+
     /// Whether the test sees only differences of means, so that a regression can stand in for it.
     fn compares_means(&self) -> bool {
         false
@@ -100,7 +105,7 @@ pub struct Level {
 impl Level {
     pub(crate) fn new(level: f64, first: f64) -> Self {
         let z = if level < 1.0 { normal::isf_ln((level / 2.0).ln()) } else { 0.0 };
-        Self { ln_p: level.ln(), z, ln_p_bounded: (100.0 * first).max(1e-4).ln(), first }
+        Self { ln_p: level.ln(), z, ln_p_bounded: (10.0 * first).max(1e-4).ln(), first }
     }
 }
 
@@ -160,6 +165,8 @@ pub struct Pass<'a> {
     pub summary: &'a Summary,
     /// Which p-values matter.
     pub level: Level,
+    /// The samples at which public data shows, in order.
+    pub public: &'a [usize],
     /// The run's resources.
     pub options: &'a Options<'a>,
 }

@@ -5,23 +5,55 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use ndarray::{Array1, Array2, ArrayView2, Axis};
-use sidelight_kernels::vectorized;
+use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use sidelight_kernels::{ClassSums, Histograms, vectorized};
 
-use crate::Variable;
-use crate::scan::{Accumulators, Layout};
+use crate::layout::Layout;
 use crate::score::{Score, slice};
 use crate::variable::LEFT_OUT;
+use crate::{Snapshot, Variable};
 
 /// Classes × columns, for each power from 1.
 pub(crate) type PowerSums = Vec<Rc<Array2<f64>>>;
+
+/// Finished sums: an accumulator's, or saved ones. A slot is a partition.
+pub(crate) trait Sums: Sync {
+    fn traces(&self, slot: usize) -> u64;
+    fn pivot(&self, columns: Range<usize>) -> Vec<f64>;
+    fn sums(&self, slot: usize, power: usize, columns: Range<usize>) -> Array2<f64>;
+    fn total(&self, slot: usize, power: usize, columns: Range<usize>) -> Vec<f64>;
+    fn extremes(&self, slot: usize, columns: Range<usize>) -> [Vec<f64>; 2];
+}
+
+impl Sums for ClassSums {
+    fn traces(&self, slot: usize) -> u64 {
+        self.counts(slot).iter().sum()
+    }
+
+    fn pivot(&self, columns: Range<usize>) -> Vec<f64> {
+        self.pivot(columns)
+    }
+
+    fn sums(&self, slot: usize, power: usize, columns: Range<usize>) -> Array2<f64> {
+        self.sums(slot, power, columns)
+    }
+
+    fn total(&self, slot: usize, power: usize, columns: Range<usize>) -> Vec<f64> {
+        self.total(slot, power, columns)
+    }
+
+    fn extremes(&self, slot: usize, columns: Range<usize>) -> [Vec<f64>; 2] {
+        self.extremes(slot, columns)
+    }
+}
 
 /// The finished sums of some columns.
 pub struct Tile<'a> {
     /// The columns, counted in the whole set.
     pub columns: Range<usize>,
     local: Range<usize>,
-    state: &'a Accumulators,
+    sums: &'a dyn Sums,
+    histograms: &'a [Histograms],
     layout: &'a Layout,
     /// The partition that was read last, since tests of one partition follow each other.
     partition: RefCell<(usize, PowerSums)>,
@@ -30,12 +62,20 @@ pub struct Tile<'a> {
 }
 
 impl<'a> Tile<'a> {
-    pub(crate) fn new(state: &'a Accumulators, layout: &'a Layout, columns: Range<usize>) -> Self {
-        let local = columns.start - state.columns.start..columns.end - state.columns.start;
+    /// The sums and histograms start at column `first`.
+    pub(crate) fn new(
+        sums: &'a dyn Sums,
+        histograms: &'a [Histograms],
+        first: usize,
+        layout: &'a Layout,
+        columns: Range<usize>,
+    ) -> Self {
+        let local = columns.start - first..columns.end - first;
         Self {
             columns,
             local,
-            state,
+            sums,
+            histograms,
             layout,
             partition: RefCell::default(),
             totals: RefCell::default(),
@@ -49,22 +89,21 @@ impl<'a> Tile<'a> {
             sums.clear();
         }
         sums.extend(
-            (sums.len() + 1..=degree)
-                .map(|power| Rc::new(self.state.sums.sums(slot, power, self.local.clone()))),
+            (sums.len() + 1..=degree).map(|power| Rc::new(self.sums.sums(slot, power, self.local.clone()))),
         );
         sums[..degree].to_vec()
     }
 
     /// Σ(x − pivot)ᵖ over the population whose totals are kept in `slot`.
     fn total(&self, slot: usize, power: usize) -> Array1<f64> {
-        let read = || self.state.sums.total(slot, power, self.local.clone()).into();
+        let read = || self.sums.total(slot, power, self.local.clone()).into();
         self.totals.borrow_mut().entry((slot, power)).or_insert_with(read).clone()
     }
 
     /// The power sums of a variable's own classes.
     pub(crate) fn sums(&self, variable: &Variable, degree: usize) -> PowerSums {
         let fine = self.partition_sums(self.layout.slot(variable), degree);
-        if variable.map.iter().copied().eq(0..variable.counts.len() as u32) {
+        if variable.is_its_partition() {
             return fine;
         }
         // The largest class is what the others leave of the total.
@@ -103,10 +142,10 @@ impl<'a> Tile<'a> {
         let build = |total: &dyn Fn(usize) -> Array1<f64>| {
             let means = (1..=2 * order).map(|power| total(power) / variable.traces());
             let moments: Vec<_> = std::iter::once(Array1::ones(self.local.len())).chain(means).collect();
-            let pivot = Array1::from(self.state.sums.pivot(self.local.clone()));
+            let pivot = Array1::from(self.sums.pivot(self.local.clone()));
             Rc::new(Score::new(
                 &moments,
-                self.state.sums.extremes(slot, self.local.clone()).map(|side| Array1::from(side) - &pivot),
+                self.sums.extremes(slot, self.local.clone()).map(|side| Array1::from(side) - &pivot),
             ))
         };
         if variable.is_partial() {
@@ -122,21 +161,33 @@ impl<'a> Tile<'a> {
 
     /// Each column's mean, standard deviation, least and greatest sample over the population in `slot`.
     pub(crate) fn summary(&self, slot: usize) -> [Vec<f64>; 4] {
-        let traces = self.state.sums.counts(slot).iter().sum::<u64>() as f64;
+        let traces = self.sums.traces(slot) as f64;
         let offset = self.total(slot, 1) / traces;
         let deviation =
             (self.total(slot, 2) / traces - &offset * &offset).mapv(|variance| variance.abs().sqrt());
-        let [low, high] = self.state.sums.extremes(slot, self.local.clone());
-        [
-            (offset + Array1::from(self.state.sums.pivot(self.local.clone()))).to_vec(),
-            deviation.to_vec(),
-            low,
-            high,
-        ]
+        let [low, high] = self.sums.extremes(slot, self.local.clone());
+        [(offset + Array1::from(self.sums.pivot(self.local.clone()))).to_vec(), deviation.to_vec(), low, high]
+    }
+
+    /// Copies a two-group variable's sums into their columns of a snapshot.
+    pub(crate) fn copy_into(&self, snapshot: &mut Snapshot, variable: &Variable) {
+        let columns = self.columns.clone();
+        snapshot
+            .pivot
+            .slice_mut(s![columns.clone()])
+            .assign(&Array1::from(self.sums.pivot(self.local.clone())));
+        for (power, sums) in self.sums(variable, 2 * snapshot.order()).iter().enumerate() {
+            snapshot.sums.slice_mut(s![power, .., columns.clone()]).assign(sums);
+        }
+        for (side, values) in
+            self.sums.extremes(self.layout.totals_slot(variable), self.local.clone()).into_iter().enumerate()
+        {
+            snapshot.extremes.slice_mut(s![side, columns.clone()]).assign(&Array1::from(values));
+        }
     }
 
     /// Classes × bins at one of the tile's columns. The bins are equally wide.
     pub(crate) fn histogram(&self, variable: &Variable, column: usize) -> ArrayView2<'a, u32> {
-        self.state.histograms[self.layout.histogram_slot(variable)].column(self.local.start + column)
+        self.histograms[self.layout.histogram_slot(variable)].column(self.local.start + column)
     }
 }

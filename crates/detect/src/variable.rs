@@ -50,6 +50,11 @@ impl Partition {
         Arc::new(Self { codes, population: population.clone(), counts })
     }
 
+    /// The partition of traces that are gone.
+    pub fn of_counts(counts: Vec<f64>) -> Arc<Self> {
+        Arc::new(Self { codes: Codes::Bytes(Vec::new()), population: Arc::default(), counts })
+    }
+
     /// Each row's class, or [`LEFT_OUT`].
     pub fn labels(&self, rows: Range<usize>) -> Vec<u32> {
         let (kept, label) =
@@ -255,6 +260,11 @@ impl Variable {
         Ok(classes)
     }
 
+    /// Whether its classes are just those that are accumulated.
+    pub(crate) fn is_its_partition(&self) -> bool {
+        self.map.iter().copied().eq(0..self.counts.len() as u32)
+    }
+
     /// Whether some of the population's traces have no class.
     pub(crate) fn is_partial(&self) -> bool {
         self.map.contains(&LEFT_OUT)
@@ -262,6 +272,9 @@ impl Variable {
 
     pub(crate) fn labels_of(&self, rows: Range<usize>) -> Vec<u32> {
         let mut labels = self.partition.labels(rows);
+        if self.is_its_partition() {
+            return labels;
+        }
         labels
             .iter_mut()
             .for_each(|label| *label = self.map.get(*label as usize).copied().unwrap_or(LEFT_OUT));

@@ -1,5 +1,18 @@
 //! A batch's rows, sorted by class.
 
+use std::sync::OnceLock;
+
+/// The rows in a [`Group`].
+pub(crate) const GROUP: usize = 8;
+
+/// Some rows of one class. After the `real` ones stands the row just past the batch's end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Group {
+    pub class: u32,
+    pub real: f32,
+    pub rows: [u16; GROUP],
+}
+
 /// Which rows of one batch belong to each class of one variable.
 ///
 /// Kernels add up a class's rows in registers and touch its sums once, so they want the rows in this order.
@@ -9,6 +22,7 @@ pub struct Grouping {
     order: Vec<u16>,
     /// Each class that has rows, with the end of its run in `order`.
     runs: Vec<(u32, u16)>,
+    groups: OnceLock<Vec<Group>>,
 }
 
 impl Grouping {
@@ -53,7 +67,7 @@ impl Grouping {
             }
         }
         order.truncate(runs.last().map_or(0, |&(_, end)| end.into()));
-        Self { rows: labels.len(), order, runs }
+        Self { rows: labels.len(), order, runs, groups: OnceLock::new() }
     }
 
     /// The number of rows in the batch, those left out included.
@@ -64,6 +78,22 @@ impl Grouping {
     /// The rows that have a class, by class and then in their own order.
     pub fn order(&self) -> &[u16] {
         &self.order
+    }
+
+    /// The same order, in groups of one size.
+    pub(crate) fn groups(&self) -> &[Group] {
+        self.groups.get_or_init(|| {
+            let mut groups = Vec::with_capacity(self.order.len() / GROUP + self.runs.len());
+            for (class, run) in self.runs() {
+                for real in self.order[run].chunks(GROUP) {
+                    let padded =
+                        || std::array::from_fn(|at| real.get(at).copied().unwrap_or(self.rows as u16));
+                    let rows = real.try_into().unwrap_or_else(|_| padded());
+                    groups.push(Group { class: class as u32, real: real.len() as f32, rows });
+                }
+            }
+            groups
+        })
     }
 
     /// Each class that has rows, and where they stand in [`Self::order`].

@@ -15,6 +15,8 @@ use crate::Grouping;
 const RESIDENT_BYTES: usize = 256 << 20;
 /// A block that is large enough to make per-block work negligible.
 const BLOCK_BYTES: usize = 4 << 20;
+/// The rows that give each of 256 classes a few steps of a kernel.
+const LONGEST_BLOCK: usize = 8192;
 /// The state of one strip, sized to stay in cache.
 const STRIP_BYTES: usize = 1 << 20;
 /// Windows and strips start at multiples of this.
@@ -62,11 +64,20 @@ pub fn sweep<J: Sweep>(
             "this needs {needed} MB of memory at least: raise --memory, or ask for fewer classes or orders"
         )));
     }
-    let block_rows = (job.classes() * 32).clamp(256, 8192).min(rows.max(1));
-    let by_rows =
-        rows * sample_bytes >= 32 * state_bytes && state_bytes * NARROWEST * threads <= state_budget;
-    let (copies, fewest_rows) =
-        if by_rows { (threads, block_rows / 8 * threads) } else { (1, block_rows * 2 / 3) };
+    let fits_each_thread = state_bytes * NARROWEST * threads <= state_budget;
+    let lends =
+        |rows| Result::Ok(with_samples!(set.read(0..rows, 0..columns.min(1))?, values => values.is_view()));
+    // A set that computes its samples is best read by whole rows, and a small state costs nothing to merge.
+    let is_large = state_bytes * columns > STRIP_BYTES && rows > 0 && lends(1)?;
+    let by_rows = rows * sample_bytes >= if is_large { 256 } else { 32 } * state_bytes && fits_each_thread;
+    let block_rows =
+        if by_rows { (job.classes() * 32).clamp(256, LONGEST_BLOCK) } else { LONGEST_BLOCK }.min(rows.max(1));
+    // Narrow windows of long blocks keep the state in cache, but a mapped file would have to copy them or map all of itself.
+    let is_narrow = !by_rows && is_large && job.classes() > 16 && lends(block_rows)?;
+    let (copies, fewest_rows) = (
+        if by_rows { threads } else { 1 },
+        if is_narrow { block_rows } else { job.classes().clamp(16, 256).min(block_rows) * threads },
+    );
     let widest = (state_budget / (state_bytes * copies)).min(resident / (fewest_rows.max(1) * sample_bytes));
     let mut outputs = Vec::new();
     for window in even_parts(0..columns, widest) {
@@ -77,7 +88,7 @@ pub fn sweep<J: Sweep>(
         if by_rows {
             outputs.push(pass.by_rows(threads)?);
         } else {
-            outputs.extend(pass.by_strips((STRIP_BYTES / state_bytes).max(2 * NARROWEST), threads)?);
+            outputs.extend(pass.by_strips((STRIP_BYTES / state_bytes).max(4 * NARROWEST), threads)?);
         }
     }
     Ok(outputs)

@@ -125,6 +125,24 @@ proptest! {
 }
 
 #[test]
+fn many_plain_variables_match_a_naive_loop() {
+    let shape = |(classes, totals)| Shape { classes, degree: 1, totals };
+    let shapes = [(3, true), (2, false), (40, false), (7, false), (1, false)].map(shape);
+    for (&kind, (rows, columns)) in
+        SampleType::ALL.iter().flat_map(|kind| [(150, 45), (21, 550)].map(|size| (kind, size)))
+    {
+        let (batch, labels) = (random_batch(kind, rows, columns, 3), random_labels(&shapes, rows, 4));
+        for set in InstructionSet::available() {
+            let mut sums = ClassSums::new(kind, columns, &shapes).with_instructions(set);
+            for span in spans(0..rows, 100) {
+                sums.update(&batch.slice(span.clone(), 0..columns), &groupings(&shapes, &labels, span));
+            }
+            check(&sums, &batch, &shapes, &labels);
+        }
+    }
+}
+
+#[test]
 fn full_range_samples_do_not_overflow_in_billions_of_rows() {
     let shapes =
         [Shape { classes: 2, degree: 2, totals: true }, Shape { classes: 2, degree: 1, totals: true }];

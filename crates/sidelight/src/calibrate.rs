@@ -52,6 +52,7 @@ const TESTS: &[(&str, bool, &str)] = &[
     ("hotelling", false, "--test hotelling --block 5"),
     ("d", false, "--test d --resamples 399"),
     ("hc", false, "--test hc --resamples 399"),
+    ("learned", false, "--test learned --net mlp:1x8 --epochs 2"),
 ];
 
 /// Each kind of noise, as flags of `simulate`.
@@ -249,7 +250,7 @@ fn trial(
     if flags.contains("tuples") {
         run.tuples = (2..samples).step_by(3).map(|last| (last - 2..=last).collect()).collect();
     }
-    if (singly && flags.contains("--resamples")) || samples < 3 {
+    if (singly && (flags.contains("--resamples") || flags.contains("learned"))) || samples < 3 {
         return Ok([0, 0]);
     }
     if singly {

@@ -88,6 +88,17 @@ impl Correction {
     }
 }
 
+/// The two-sided p-value that stops a campaign after so many traces, such that the chance of ever stopping
+/// without a leak is at most `level`, however often one looks.
+///
+/// It is Robbins's boundary: the likelihood ratio, averaged over effects that are normal with deviation `effect`,
+/// is a martingale, and so reaches 1/level with probability `level` at most.
+pub fn boundary_level(level: f64, traces: f64, effect: f64) -> f64 {
+    let information = traces * effect * effect / 4.0;
+    let z = ((1.0 + information.recip()) * (information.ln_1p() - 2.0 * level.ln())).sqrt();
+    (2.0 * normal::ln_sf(z).exp()).max(1e-300)
+}
+
 /// 1 + 1/2 + … + 1/n.
 fn harmonic(n: usize) -> f64 {
     if n < 32 {

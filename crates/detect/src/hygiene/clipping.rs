@@ -1,8 +1,30 @@
 //! Columns in which the converter ran out of range.
 
+use ndarray::ArrayView2;
+use num_traits::AsPrimitive;
+use sidelight_kernels::vectorized;
 use sidelight_traces::{Result, Sample, TraceSet, with_samples};
 
-const SAMPLED_ROWS: usize = 512;
+const SAMPLED_ROWS: usize = 256;
+
+fn count_at_rails<T: Sample>(values: ArrayView2<T>, rails: [f64; 2], counts: &mut [u32])
+where
+    f64: AsPrimitive<T>,
+{
+    let [floor, ceiling]: [T; 2] = rails.map(f64::as_);
+    vectorized(
+        #[inline(always)]
+        || {
+            for row in values.outer_iter() {
+                for (count, &sample) in
+                    counts.iter_mut().zip(row.to_slice().expect("a batch's samples are adjacent"))
+                {
+                    *count += u32::from((sample == floor) | (sample == ceiling));
+                }
+            }
+        },
+    );
+}
 
 /// Columns that pile up at the capture's greatest or least value, judging by the first traces.
 /// `lows` and `highs` are each column's extremes.
@@ -15,12 +37,12 @@ pub fn clipped_columns(set: &dyn TraceSet, keep: &[bool], lows: &[f64], highs: &
     let mut clipped = Vec::new();
     for near in suspects.chunk_by(|a, b| a / 1024 == b / 1024) {
         let batch = set.read(0..set.traces().min(SAMPLED_ROWS), near[0]..near[near.len() - 1] + 1)?;
-        for &column in near {
-            let mut samples: Vec<f64> = with_samples!(&batch, values => values.column(column - near[0]).iter().zip(keep).filter(|kept| *kept.1).map(|kept| kept.0.to_f64()).collect());
-            let least = 4.max(samples.len() / 100);
-            if samples.iter().filter(|&&sample| sample == floor || sample == ceiling).count() < least {
-                continue;
-            }
+        let (mut at_rails, least) = (vec![0u32; batch.columns()], 4.max(batch.rows() / 100));
+        with_samples!(&batch, values => count_at_rails(values.view(), [floor, ceiling], &mut at_rails));
+        for &column in near.iter().filter(|&column| at_rails[column - near[0]] as usize >= least) {
+            let samples = batch.slice(0..batch.rows(), column - near[0]..column - near[0] + 1).to_f64();
+            let mut samples: Vec<f64> =
+                samples.into_iter().zip(keep).filter(|kept| *kept.1).map(|kept| kept.0).collect();
             samples.sort_unstable_by(f64::total_cmp);
             let levels: Vec<_> = samples.chunk_by(|a, b| a == b).collect();
             let piles_up = |end: &[f64], next: &[f64], rail| {

@@ -6,17 +6,17 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use ndarray::ArrayView2;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use sidelight_kernels::spans;
+use sidelight_kernels::{prefetch, spans};
 use sidelight_traces::{Batch, Capture, Result, Sample, TraceSet, with_samples};
 
 /// The probe lies inside one aligned run of 32 columns, which the driver never splits.
 const PROBE_BYTES: usize = 32;
-const BLANK: u64 = 0;
+const BLANK: u32 = 0;
 
 /// Which rows an analysis uses, and why it leaves the others out. Rows count from the capture's first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,30 +56,38 @@ pub fn screen(capture: &Capture) -> Result<Screening> {
 
 pub(crate) struct Probes {
     columns: Range<usize>,
-    hashes: Vec<AtomicU64>,
+    hashes: Vec<AtomicU32>,
 }
 
 impl Probes {
     pub fn new(set: &dyn TraceSet) -> Self {
         let start = set.samples() / 64 * 32;
         let columns = start..set.samples().min(start + PROBE_BYTES / set.sample_type().bytes().min(4));
-        Self { columns, hashes: (0..set.traces()).map(|_| AtomicU64::new(BLANK)).collect() }
+        Self {
+            columns,
+            hashes: (0..set.traces())
+                .into_par_iter()
+                .with_min_len(1 << 16)
+                .map(|_| AtomicU32::new(BLANK))
+                .collect(),
+        }
     }
 
     /// Hashes a batch's rows, if its columns hold the probe.
     pub fn record(&self, first_row: usize, columns: Range<usize>, batch: &Batch) {
-        fn record<T: Sample>(values: ArrayView2<T>, hashes: &[AtomicU64]) {
-            for (row, hash) in values.outer_iter().zip(hashes) {
+        fn record<T: Sample>(values: ArrayView2<T>, hashes: &[AtomicU32]) {
+            for (index, (row, hash)) in values.outer_iter().zip(hashes).enumerate() {
+                prefetch(values.as_ptr().wrapping_offset((index + 16) as isize * values.strides()[0]));
                 let row = row.to_slice().expect("a batch's samples are adjacent");
                 let (words, rest) = bytemuck::cast_slice::<_, u8>(row).as_chunks();
                 let words = words
                     .iter()
                     .map(|&word| u64::from_le_bytes(word))
                     .chain(rest.iter().map(|&byte| byte.into()));
-                let mixed = words.fold(BLANK, |hash, word| {
+                let mixed = words.fold(0u64, |hash, word| {
                     (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
                 });
-                hash.store(if row[0].to_f64().is_finite() { mixed } else { BLANK }, Relaxed);
+                hash.store(if row[0].to_f64().is_finite() { (mixed >> 32) as u32 } else { BLANK }, Relaxed);
             }
         }
         if columns.contains(&self.columns.start) {
@@ -91,24 +99,19 @@ impl Probes {
 
     /// Rows whose probe is blank or not unique, in order.
     fn suspects(&self, keep: &[bool]) -> Vec<usize> {
-        let hash = |row: usize| self.hashes[row].load(Relaxed);
-        // A bit table weeds out most rows, so that few are left to sort.
-        let bits = (keep.len() * 32).next_power_of_two().max(64);
-        let slot = |hash: u64| (hash >> (64 - bits.ilog2())) as usize;
-        let (mut seen, mut again) = (vec![0u64; bits / 64], Vec::new());
-        for row in 0..keep.len() {
-            let slot = slot(hash(row));
-            if seen[slot / 64] >> (slot % 64) & 1 == 1 {
-                again.push(slot);
-            }
-            seen[slot / 64] |= 1 << (slot % 64);
-        }
-        seen.fill(0);
-        again.into_iter().chain([slot(BLANK)]).for_each(|slot| seen[slot / 64] |= 1 << (slot % 64));
-        let crowded =
-            |&row: &usize| seen[slot(hash(row)) / 64] >> (slot(hash(row)) % 64) & 1 == 1 && keep[row];
-        let mut rows: Vec<_> = (0..keep.len()).filter(crowded).map(|row| (hash(row), row)).collect();
-        rows.sort_unstable();
+        // Two bit tables weed out most rows, so that few are left to sort. The second is small enough to stay in cache.
+        let mut seen = BitTable::new(keep.len() * 32);
+        let again: Vec<_> =
+            self.hashes.iter().map(|hash| hash.load(Relaxed)).filter(|&hash| seen.insert(hash)).collect();
+        let mut crowded = BitTable::new(again.len() * 128);
+        again.into_iter().chain([BLANK]).for_each(|hash| _ = crowded.insert(hash));
+        let crowded_in = |(part, hashes): (usize, &[AtomicU32])| {
+            let rows = hashes.iter().map(|hash| hash.load(Relaxed)).zip(part << 16..);
+            rows.filter(|&(hash, row)| crowded.contains(hash) && keep[row]).collect::<Vec<_>>()
+        };
+        let mut rows =
+            self.hashes.par_chunks(1 << 16).enumerate().map(crowded_in).collect::<Vec<_>>().concat();
+        rows.par_sort_unstable();
         let equal = rows.chunk_by(|a, b| a.0 == b.0).filter(|equal| equal.len() > 1 || equal[0].0 == BLANK);
         let mut suspects: Vec<_> = equal.flatten().map(|&(_, row)| row).collect();
         suspects.sort_unstable();
@@ -146,6 +149,33 @@ impl Probes {
         screening.repeated.sort_unstable();
         screening.empty.iter().chain(&screening.repeated).for_each(|&row| screening.keep[row] = false);
         Ok(true)
+    }
+}
+
+/// A set of hashes that may hold more than was put in.
+struct BitTable(Vec<u64>);
+
+impl BitTable {
+    fn new(bits: usize) -> Self {
+        Self(vec![0; bits.next_power_of_two().div_ceil(64)])
+    }
+
+    #[inline(always)]
+    fn word(&self, hash: u32) -> usize {
+        (hash as usize / 64) & (self.0.len() - 1)
+    }
+
+    #[inline(always)]
+    fn contains(&self, hash: u32) -> bool {
+        self.0[self.word(hash)] >> (hash % 64) & 1 == 1
+    }
+
+    /// Says whether it was there already.
+    #[inline(always)]
+    fn insert(&mut self, hash: u32) -> bool {
+        let (word, was_there) = (self.word(hash), self.contains(hash));
+        self.0[word] |= 1 << (hash % 64);
+        was_there
     }
 }
 

@@ -49,6 +49,10 @@ impl Test for Correlation {
         self.order
     }
 
+    fn is_two_sided(&self) -> bool {
+        true
+    }
+
     fn needs(&self) -> Needs<'_> {
         Needs::Sums(&self.variable, self.order)
     }
@@ -84,11 +88,8 @@ impl Test for Correlation {
             })
         };
         // Two equal groups a distance d apart have r = d/2 while d is small, which gives a model's effect its size.
-        let weakest = (0..places)
-            .map(|column| score.largest_at_ends(column))
-            .reduce(f64::max)
-            .filter(|largest| largest.is_finite())
-            .map(|largest_score| Sensitivity {
+        let weakest =
+            Some(score.largest_at_ends()).filter(|&largest| largest > 0.0).map(|largest_score| Sensitivity {
                 standard_error: 2.0 / traces.sqrt(),
                 freedom: traces - 2.0,
                 largest_score,

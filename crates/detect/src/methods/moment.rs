@@ -75,6 +75,10 @@ impl Test for Moment {
         self.order
     }
 
+    fn is_two_sided(&self) -> bool {
+        true
+    }
+
     fn needs(&self) -> Needs<'_> {
         Needs::Sums(&self.variable, 2 * self.order)
     }
@@ -95,10 +99,12 @@ impl Test for Moment {
         let (sums, score) =
             (tile.sums(&self.variable, 2 * self.order), tile.score(&self.variable, self.order));
         let groups = [0, 1].map(|group| score.sums(self.variable.counts[group], &sums, group));
-        let largest =
-            |column, thorough| if thorough { score.largest(column) } else { score.largest_at_ends(column) };
+
         let groups = groups.each_ref().map(|[sums, squares]| [&sums[..], &squares[..]]);
-        let mut points = self.welch.points(tile.columns.start, groups, level, largest);
+        let mut points =
+            self.welch.points(tile.columns.start, groups, level, score.largest_at_ends(), |column| {
+                score.largest(column)
+            });
         if self.classic {
             points.classic = (0..tile.columns.len()).map(|column| self.classic(&sums, column)).collect();
         }

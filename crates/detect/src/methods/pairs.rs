@@ -72,12 +72,13 @@ impl Pairs {
             (high[sample] - centre[sample]).max(centre[sample] - low[sample]) / deviation[sample]
         };
         let first_reach = reach(first);
-        let largest = |at: usize, _| (first_reach * reach(partners.start + at) + mean[at].abs()) * scale[at];
+        let largest = |at: usize| (first_reach * reach(partners.start + at) + mean[at].abs()) * scale[at];
         let place = self.before(first) + partners.start - self.partners(first).start;
         Some(self.welch.points(
             place,
             standardised.each_ref().map(|[sums, squares]| [&sums[..], &squares[..]]),
             pass.level,
+            (0..partners.len()).map(largest).fold(0.0, f64::max),
             largest,
         ))
     }
@@ -94,6 +95,10 @@ impl Test for Pairs {
 
     fn order(&self) -> usize {
         2
+    }
+
+    fn is_two_sided(&self) -> bool {
+        true
     }
 
     fn needs(&self) -> Needs<'_> {

@@ -1,6 +1,6 @@
 //! Welch's test on the centred product of chosen samples, for shares that leak at different times.
 
-use super::tails::{permuted, scores};
+use super::tails::permuted;
 use super::welch::Welch;
 use crate::columns::look_at;
 use crate::{Needs, Pass, Picture, Points, Result, Test, Variable};
@@ -45,6 +45,10 @@ impl Test for Tuples {
         self.tuples[0].len()
     }
 
+    fn is_two_sided(&self) -> bool {
+        true
+    }
+
     fn needs(&self) -> Needs<'_> {
         Needs::Columns
     }
@@ -68,21 +72,7 @@ impl Test for Tuples {
     fn conclude(&self, pass: &Pass, take: &mut dyn FnMut(Points)) -> Result<Option<Picture>> {
         let requests: Vec<_> = self.tuples.iter().cloned().zip(0..).collect();
         let points = look_at(pass.set, pass.options.memory, &requests, |columns, &place| {
-            let Some((groups, scores)) = scores(&self.variable, &centred_product(&self.variable, columns), 1)
-            else {
-                return Points::new(place, vec![f64::NAN], |_, _| None);
-            };
-            let (mut sums, mut largest) = ([[0.0; 2]; 2], 0f64);
-            for (group, score) in groups.into_iter().zip(scores) {
-                (sums[group], largest) =
-                    ([sums[group][0] + score, sums[group][1] + score * score], largest.max(score.abs()));
-            }
-            self.welch.points(
-                place,
-                sums.each_ref().map(|sums| [&sums[..1], &sums[1..]]),
-                pass.level,
-                |_, _| largest,
-            )
+            self.welch.of_column(&self.variable, &centred_product(&self.variable, columns), place, pass.level)
         })?;
         points.into_iter().for_each(take);
         Ok(None)

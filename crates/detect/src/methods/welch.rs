@@ -29,22 +29,39 @@ impl Welch {
         if self.counts.contains(&1.0) { 0.0 } else { self.terms.ln_p_floor() }
     }
 
+    /// Tests one whole column of scores.
+    pub fn of_column(&self, variable: &Variable, column: &[f64], place: usize, level: Level) -> Points {
+        let Some((groups, scores)) = super::tails::scores(variable, column, 1) else {
+            return Points::new(place, vec![f64::NAN], |_, _| None);
+        };
+        let (mut sums, mut largest) = ([[0.0; 2]; 2], 0f64);
+        for (group, score) in groups.into_iter().zip(scores) {
+            (sums[group], largest) =
+                ([sums[group][0] + score, sums[group][1] + score * score], largest.max(score.abs()));
+        }
+        self.points(place, sums.each_ref().map(|sums| [&sums[..1], &sums[1..]]), level, largest, |_| largest)
+    }
+
     /// Tests places whose scores have variance 1 over both groups, or are NaN.
     ///
-    /// `largest` gives a place's largest score: a bound if asked to be thorough, else a quick estimate.
+    /// `largest_score` is about the largest at any place, and `largest` gives a bound at one.
     pub fn points(
         &self,
         first: usize,
         groups: [Sums; 2],
         level: Level,
-        largest: impl Fn(usize, bool) -> f64,
+        largest_score: f64,
+        largest: impl Fn(usize) -> f64,
     ) -> Points {
         let [n0, n1] = self.counts;
         let (traces, places) = (n0 + n1, groups[0][0].len());
+        let groups = groups.map(|sums| sums.map(|sums| &sums[..places]));
+        let (per_trace, per_freedom) =
+            (self.counts.map(f64::recip), self.counts.map(|count| (count - 1.0).recip()));
         let moments = |group: usize, at: usize| {
-            let ([sums, squares], count) = (groups[group], self.counts[group]);
-            let mean = sums[at] * count.recip();
-            let variance = (squares[at] - sums[at] * mean) * (count - 1.0).recip();
+            let [sums, squares] = groups[group];
+            let mean = sums[at] * per_trace[group];
+            let variance = (squares[at] - sums[at] * mean) * per_freedom[group];
             (mean, if variance < LEAST_VARIANCE { LEAST_VARIANCE } else { variance })
         };
         let (mut statistic, mut first_share) = (vec![0.0; places], vec![0.0; places]);
@@ -55,15 +72,16 @@ impl Welch {
         }
         let freedom = |share: f64| (share * share / (n0 - 1.0) + (1.0 - share).powi(2) / (n1 - 1.0)).recip();
         // Both the degrees of freedom and the ratio of standard errors are at their worst at an extreme share.
-        let shares =
-            first_share.iter().fold([f64::NAN; 2], |[low, high], &share| [low.min(share), high.max(share)]);
+        let shares = first_share.iter().fold([f64::INFINITY, 0.0], |[low, high], &share| {
+            [if share < low { share } else { low }, if share > high { share } else { high }]
+        });
         let weakest = shares[0].is_finite().then(|| {
             let pooled =
                 |share: f64| (share * n0 * (n0 - 1.0) + (1.0 - share) * n1 * (n1 - 1.0)) / (traces - 2.0);
             // The permutation tail works with the pooled error, so the larger of the two decides.
             let variance =
                 shares.map(|share| pooled(share).recip()).into_iter().fold(traces / (n0 * n1), f64::max);
-            let largest_score = (0..places).map(|at| largest(at, false)).fold(0.0, f64::max);
+
             Sensitivity {
                 standard_error: variance.sqrt(),
                 freedom: freedom(shares[0]).min(freedom(shares[1])),
@@ -78,7 +96,7 @@ impl Welch {
                 [
                     ln_p,
                     if ln_p <= level.ln_p_bounded {
-                        self.terms.ln_p_bound(correlation, largest(at, true))
+                        self.terms.ln_p_bound(correlation, largest(at))
                     } else {
                         0.0
                     },

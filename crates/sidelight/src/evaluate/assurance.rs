@@ -1,10 +1,10 @@
 //! How large a leak could have been missed.
 
 use serde::Serialize;
-use sidelight_detect::{Cause, Family, Finding, Sensitivity};
-use sidelight_stats::correction::Correction;
-use sidelight_stats::distribution::student;
-use sidelight_stats::root;
+use sidelight_detect::{Cause, Finding, Outcome, Sensitivity};
+use sidelight_stats::correction::{Correction, boundary_level};
+use sidelight_stats::distribution::{normal, student};
+use sidelight_stats::{power, root};
 
 use super::Run;
 
@@ -19,6 +19,18 @@ pub struct Assurance {
     pub traces_needed: Option<u64>,
     /// With confidence 1 − α, no tested effect is larger than this.
     pub effect_bound: Option<f64>,
+}
+
+impl Assurance {
+    /// The traces needed if each hypothesis were also tested at order 2, and every pair of samples too.
+    pub(super) fn traces_for_security(&self, run: &Run, hypotheses: usize, samples: usize) -> Option<u64> {
+        let noncentrality = |hypotheses: usize| {
+            power::noncentrality_for(normal::isf_ln((run.alpha / 2.0 / hypotheses as f64).ln()), run.power)
+        };
+        let growth =
+            noncentrality(2 * hypotheses + samples * (samples - 1) / 2) / noncentrality(hypotheses.max(1));
+        self.traces_needed.map(|needed| (needed as f64 * growth * growth).ceil() as u64)
+    }
 }
 
 /// The tests with an effect size, under the procedure that really ran.
@@ -79,11 +91,18 @@ impl Procedure<'_> {
     }
 }
 
-pub(super) fn assess(run: &Run, family: &Family, findings: &[Finding], traces: usize) -> Assurance {
+pub(super) fn assess(run: &Run, outcome: &Outcome) -> Assurance {
+    let (Outcome { family, traces, .. }, findings) = (outcome, &outcome.findings[..outcome.chosen]);
     let weakest = findings.iter().filter_map(|finding| finding.weakest.as_ref()).collect();
+    let boundary = |level: f64, scale: f64| boundary_level(level, scale * *traces as f64, run.effect);
+    let level = |scale| {
+        if run.stop_early { boundary(run.alpha / family.planned as f64, scale) } else { family.level }
+    };
+    // A bound that holds whenever one stops is the boundary's own.
+    let uncertainty = if run.stop_early { boundary(run.alpha, 1.0) / 2.0 } else { run.alpha };
     Assurance {
-        effect_bound: effect_bound(findings, run.alpha),
-        ..Procedure { run, weakest, level: &|_| family.level }.assurance(traces)
+        effect_bound: effect_bound(findings, uncertainty),
+        ..Procedure { run, weakest, level: &level }.assurance(*traces)
     }
 }
 

@@ -44,6 +44,8 @@ pub enum TestName {
     D,
     /// Higher criticism
     Hc,
+    /// A network, trained on half of the traces and tested on the rest
+    Learned,
 }
 
 impl TestName {
@@ -168,6 +170,7 @@ impl<'a> Builder<'a> {
             TestName::Hotelling => {
                 single(boxed(self.groups.as_ref().and_then(|groups| Hotelling::new(own(), groups))))
             }
+            TestName::Learned => single(boxed(HeldOut::new(own(), samples, super::learned::scorer(run)))),
             TestName::D | TestName::Hc => {
                 let (blocks, combination) = (
                     self.blocks(variable),

@@ -59,7 +59,7 @@ pub(super) fn scope(findings: &[Finding]) -> String {
 }
 
 fn is_shape(finding: &Finding) -> bool {
-    matches!(finding.test, "chi2" | "ks" | "dcor" | "dmi" | "cmi")
+    matches!(finding.test, "chi2" | "ks" | "dcor" | "dmi" | "cmi" | "learned")
 }
 
 fn distinct(rows: &Option<Array2<u8>>, noun: &str) -> String {
@@ -130,7 +130,7 @@ pub(super) fn coverage(
         count("pairs").map(|pairs| format!("{pairs} of the {} pairs", samples * (samples - 1) / 2)),
         count("tuples").map(|tuples| format!("{tuples} chosen tuples")),
         count("hotelling").map(|groups| format!("{groups} groups of samples")),
-        count("d").or(count("hc")).map(|_| "the trace as a whole".to_owned()),
+        count("d").or(count("hc")).or(count("learned")).map(|_| "the trace as a whole".to_owned()),
     ];
     let unpaired = if count("pairs").is_some() {
         "other pairs, and products of three samples or more"

@@ -1,6 +1,6 @@
 //! The power that a verdict would claim for a larger capture, judged from a pilot.
 
-use sidelight_detect::{Finding, Sensitivity};
+use sidelight_detect::{Finding, Sensitivity, Summary};
 use sidelight_stats::correction::Correction;
 use sidelight_traces::Capture;
 
@@ -27,6 +27,8 @@ pub(crate) struct Forecast {
     pub is_obstructed: bool,
     correction: Correction,
     samples: usize,
+    /// The β of a tail like exp(−zᵝ) that fits the pilot's noise: 2 if it is normal.
+    tail_shape: f64,
     weakest: Vec<Weakest>,
 }
 
@@ -34,7 +36,7 @@ impl Forecast {
     pub fn new(capture: &Capture, run: &Run, context: &Context) -> Result<Self> {
         run.check()?;
         let outcome = detect(capture, run, None, context)?;
-        let (findings, pilot_traces) = (&outcome.findings[..outcome.chosen], outcome.traces());
+        let (findings, pilot_traces) = (&outcome.findings[..outcome.chosen], outcome.traces);
         // What the pilot was too small to test will be tested in the real capture.
         let later =
             findings.iter().filter(|finding| finding.missed_varying).flat_map(|finding| &finding.untestable);
@@ -51,6 +53,7 @@ impl Forecast {
                 || findings.iter().any(|finding| finding.missed_varying),
             correction: run.correction(),
             samples: capture.traces.samples(),
+            tail_shape: tail_shape(&outcome.summary, pilot_traces as f64),
             weakest,
         })
     }
@@ -59,9 +62,9 @@ impl Forecast {
     pub fn power(&self, traces: f64, effect: f64, level: f64) -> f64 {
         let (pilot, samples) = (self.pilot_traces as f64, self.samples as f64);
         let repeats = if self.correction == Correction::Tvla { 2 } else { 1 };
-        // The extremes of normal noise grow as the root of the logarithm of the number of samples.
-        let extremes =
-            ((RARE_CAPTURE * traces * samples).ln() / (0.1 * pilot * samples).max(3.0).ln()).max(1.0);
+        // With such a tail the largest of n samples grows as (ln n)^(1/β), and this is the growth of its square.
+        let rarity = (RARE_CAPTURE * traces * samples).ln() / (0.1 * pilot * samples).max(3.0).ln();
+        let extremes = rarity.max(1.0).powf(2.0 / self.tail_shape);
         let power = |weakest: &Weakest| {
             let allowance = 1.01
                 + 3.0 * (weakest.unsteadiness * (1.0 / pilot + 1.0 / traces)).sqrt()
@@ -77,6 +80,17 @@ impl Forecast {
         };
         self.weakest.iter().map(power).fold(1.0, f64::min)
     }
+}
+
+/// Fits β to the pilot's most extreme sample, and to the third of all samples that lie beyond one deviation.
+fn tail_shape(summary: &Summary, traces: f64) -> f64 {
+    let reach = |at: usize| {
+        (summary.high[at] - summary.mean[at]).max(summary.mean[at] - summary.low[at]) / summary.deviation[at]
+    };
+    let extreme = (0..summary.mean.len()).map(reach).filter(|z| z.is_finite()).fold(0.0, f64::max);
+    let samples = (traces * summary.mean.len() as f64).max(10.0);
+    let is_normal = extreme * extreme <= 2.0 * (10.0 * samples).ln();
+    if is_normal { 2.0 } else { ((samples.ln() / 3f64.ln()).ln() / extreme.ln()).clamp(0.5, 2.0) }
 }
 
 impl Weakest {

@@ -14,31 +14,42 @@ mod catalogue;
 mod choose;
 mod clusters;
 mod coverage;
+mod exploit;
 mod forecast;
 mod growth;
 mod health;
+mod learned;
 mod map;
+mod merge;
 mod protocol;
 mod regions;
 mod result;
 mod run;
+mod sequential;
+mod stages;
+mod state;
 mod tested;
 
 pub use assurance::Assurance;
 pub use catalogue::TestName;
 pub use clusters::Clusters;
 pub use coverage::Dimension;
+pub use exploit::{Choice, Exploit};
 pub(crate) use forecast::Forecast;
 pub use growth::Growth;
 pub use health::{GroupSizes, Health};
 pub use map::Ambiguity;
+pub use merge::{Merge, merge};
 pub use regions::Region;
 pub use result::{Evaluation, Obstacle, Plots, Verdict, Worst};
 pub use run::{Goal, Orders, Run, Tuple};
+pub use sequential::Stopping;
 pub use sidelight_detect::{Envelope, Family, Picture};
 use sidelight_detect::{Options, Outcome};
 pub use sidelight_stats::correction::Correction;
 use sidelight_traces::Capture;
+pub use stages::Stages;
+pub use state::State;
 pub use tested::{Peak, Places, SampleGroup, Significant, Tested};
 
 use crate::data::Data;
@@ -47,6 +58,9 @@ use crate::{Context, Result};
 /// Opens the run's data and evaluates it.
 pub fn evaluate(run: &Run, context: &Context) -> Result<Evaluation> {
     run.check()?;
+    if run.resume.is_some() || run.is_piped() {
+        return sequential::continue_campaign(run, context);
+    }
     evaluate_capture(&run.data.open()?, run, context)
 }
 
@@ -54,12 +68,36 @@ pub fn evaluate(run: &Run, context: &Context) -> Result<Evaluation> {
 pub fn evaluate_capture(capture: &Capture, run: &Run, context: &Context) -> Result<Evaluation> {
     run.check()?;
     let offset = control_offset(run, context)?;
-    let outcome = detect(capture, run, offset.as_deref(), context)?;
-    let assurance =
-        assurance::assess(run, &outcome.family, &outcome.findings[..outcome.chosen], outcome.traces());
-    let mut evaluation = Evaluation::new(capture, run, outcome, assurance)?;
+    if let Some(output) = &run.save_state {
+        crate::data::check_not_input(output, &capture.inputs)?;
+    }
+    let mut evaluation = match run.two_stage {
+        Some(share) => stages::two_stages(capture, run, share, offset.as_deref(), context)?,
+        None if run.stop_early => sequential::stop_early(capture, run, offset.as_deref(), context)?,
+        None => evaluate_once(capture, run, offset.as_deref(), context)?,
+    };
     evaluation.growth = run.growth.then(|| growth::growth(capture, run, context)).transpose()?;
+    if run.goal == Goal::Attack {
+        match exploit::exploit(capture, run, context) {
+            Ok(exploit) => evaluation.add_attack(exploit),
+            Err(cause) => evaluation.not_tested.push(format!("Key recovery ({cause}).")),
+        }
+    }
+    if let Some(output) = &run.save_state {
+        State::of(capture, run, context)?.save(output)?;
+    }
     Ok(evaluation)
+}
+
+fn evaluate_once(
+    capture: &Capture,
+    run: &Run,
+    offset: Option<&[f64]>,
+    context: &Context,
+) -> Result<Evaluation> {
+    let outcome = detect(capture, run, offset, context)?;
+    let assurance = assurance::assess(run, &outcome);
+    Evaluation::new(capture, run, outcome, assurance)
 }
 
 /// Welch's t between the first capture and another of the same input.
@@ -86,24 +124,36 @@ pub(crate) fn detect(
     offset: Option<&[f64]>,
     context: &Context,
 ) -> Result<Outcome> {
-    let options = Options {
+    with_options(run, context, |options| run_tests(capture, run, context, &Options { offset, ..options }))
+}
+
+fn with_options<R>(run: &Run, context: &Context, job: impl FnOnce(Options) -> R) -> R {
+    job(Options {
         correction: run.correction(),
         alpha: run.alpha,
         curves: run.curves,
         drop_repeats: !run.keep_repeats,
         public_controls: true,
-        offset,
+        offset: None,
+        rows: None,
+        only: None,
+        stopping: run.stop_early.then_some(run.effect),
+        snapshot: false,
         seed: run.seed,
         memory: context.memory,
         processor: context.device.into(),
         start: &|stage, total| context.progress.start(stage, total),
         advance: &|units| context.progress.advance(units),
-    };
+    })
+}
+
+fn run_tests(capture: &Capture, run: &Run, context: &Context, options: &Options) -> Result<Outcome> {
     let choose = |design: &mut sidelight_detect::Design| {
         choose::choose(design, run, context.memory)
             .map_err(|cause| sidelight_traces::Error::Invalid(cause.to_string()))
     };
-    Ok(sidelight_detect::run(capture, &options, &choose)?)
+    // Inside the pool, each parallel step starts without waking a thread and waiting for it.
+    Ok(rayon::scope(|_| sidelight_detect::run(capture, options, &choose))?)
 }
 
 /// Evaluates [`demo_device`].

@@ -8,7 +8,8 @@ use sidelight_traces::{Capture, Pipeline, SampleAxis};
 
 use super::regions::regions;
 use super::{
-    Ambiguity, Assurance, Clusters, Dimension, Goal, Growth, Health, Region, Run, Tested, coverage, map,
+    Ambiguity, Assurance, Clusters, Dimension, Exploit, Goal, Growth, Health, Region, Run, Stages, Stopping,
+    Tested, coverage, map,
 };
 use crate::Result;
 
@@ -87,6 +88,9 @@ pub struct Evaluation {
     /// What could have been missed.
     #[serde(flatten)]
     pub assurance: Assurance,
+    /// If the likely tests found nothing: about how many traces the goal `security` would need.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub security_traces: Option<u64>,
     /// What stands, or would stand, in the way of `no-leak-found`.
     pub obstacles: Vec<Obstacle>,
     /// The hypotheses that were corrected together.
@@ -107,6 +111,15 @@ pub struct Evaluation {
     /// Detections as the traces grow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub growth: Option<Growth>,
+    /// With `stop_early`, how the campaign went.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopping: Option<Stopping>,
+    /// With `two_stage`, what each stage did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stages: Option<Stages>,
+    /// For the goal `attack`, the key recovery.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attack: Option<Box<Exploit>>,
     /// The experiment's own health.
     pub health: Health,
     /// What was and was not covered.
@@ -129,7 +142,7 @@ pub struct Evaluation {
 
 impl Evaluation {
     pub(super) fn new(capture: &Capture, run: &Run, outcome: Outcome, assurance: Assurance) -> Result<Self> {
-        let (health, traces, axis) = (Health::new(capture, &outcome), outcome.traces(), capture.axis);
+        let (health, traces, axis) = (Health::new(capture, &outcome), outcome.traces, capture.axis);
         let Outcome { family, mut findings, chosen, envelopes, summary, skipped, .. } = outcome;
         let controls = findings
             .split_off(chosen)
@@ -163,8 +176,14 @@ impl Evaluation {
         let leaks = regions(tests.iter(), gap, |hit| hit.explained_by.is_none());
         let is_public =
             |hit: &super::Significant| hit.explained_by.as_ref().is_some_and(|cause| cause != "drift");
+        let likely_tests_only = leaks.is_empty()
+            && run.tests.is_empty()
+            && matches!(run.goal, Goal::Vulnerability | Goal::Attack);
+        let security_traces =
+            assurance.traces_for_security(run, family.hypotheses, samples).filter(|_| likely_tests_only);
         Ok(Self {
             format: 1,
+            security_traces,
             verdict: match (leaks.is_empty(), obstacles.is_empty()) {
                 (false, _) => Verdict::Leak,
                 (true, true) => Verdict::NoLeakFound,
@@ -183,6 +202,9 @@ impl Evaluation {
             controls,
             ambiguities,
             growth: None,
+            stopping: None,
+            stages: None,
+            attack: None,
             health,
             coverage,
             not_tested: skipped,
@@ -192,6 +214,14 @@ impl Evaluation {
             plots: Plots { axis, mean: summary.mean, deviation: summary.deviation, envelopes, worst },
             inputs: capture.inputs.clone(),
         })
+    }
+
+    /// A key that comes out is a leak, whatever the tests found.
+    pub(super) fn add_attack(&mut self, exploit: Exploit) {
+        if exploit.attack.recovery.outcome == crate::attack::Outcome::Recovered {
+            self.verdict = Verdict::Leak;
+        }
+        self.attack = Some(Box::new(exploit));
     }
 
     /// Whether the result is meant as a chart of intermediates over time.
@@ -214,10 +244,13 @@ fn worst(capture: &Capture, findings: &[Finding]) -> Result<Option<Worst>> {
         .samples_by_class(&*capture.traces, hit.samples[0], HISTOGRAM_TRACES)?
         .into_iter()
         .enumerate();
-    let classes = classes
+    let classes: Vec<_> = classes
         .filter(|(_, samples)| !samples.is_empty())
         .map(|(class, samples)| (variable.class_name(class), samples))
         .collect();
+    if classes.is_empty() {
+        return Ok(None);
+    }
     Ok(Some(Worst {
         variable: variable.name.clone(),
         sample: capture.axis.position(hit.samples[0]),

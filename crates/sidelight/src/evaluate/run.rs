@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use sidelight_detect::methods::Moment;
+use sidelight_learn::Architecture;
 use sidelight_stats::correction::Correction;
 use sidelight_targets::{Model, Target};
 
@@ -143,6 +144,26 @@ pub struct Run {
     #[arg(long, value_name = "N", conflicts_with = "block", help_heading = "Tests")]
     pub clusters: Option<usize>,
 
+    /// The layers of the test `learned`, as for `train`
+    #[arg(long, default_value = "cnn:1x8k12+avg8s8:1x32", value_name = "NET", help_heading = "Tests")]
+    pub net: Architecture,
+    /// Its passes over the training traces
+    #[arg(long, default_value_t = 10, value_name = "N", help_heading = "Tests")]
+    pub epochs: usize,
+
+    /// Stop as soon as there is a verdict, by a boundary that holds α however often it looks. TRACES may be `-`, for stdin
+    #[arg(long, help_heading = "Campaign")]
+    pub stop_early: bool,
+    /// Explore on this share of the traces, and confirm the ten best hypotheses on the rest
+    #[arg(long, value_name = "SHARE", num_args = 0..=1, default_missing_value = "0.5", help_heading = "Campaign")]
+    pub two_stage: Option<f64>,
+    /// Save the labels' sums, for --resume and `merge`
+    #[arg(long, value_name = "STATE", help_heading = "Campaign")]
+    pub save_state: Option<PathBuf>,
+    /// Add the traces to a saved state. Since that has been looked at, the stopping boundary decides
+    #[arg(long, value_name = "STATE", help_heading = "Campaign")]
+    pub resume: Option<PathBuf>,
+
     /// holm, bonferroni, sidak, bh, by, max-t, tvla or none [default: holm; bh for the goal map]
     #[arg(long, value_name = "NAME", help_heading = "Decision")]
     pub correction: Option<Correction>,
@@ -180,6 +201,10 @@ pub struct Run {
     /// Count the detections as the traces grow, beside a random partition
     #[arg(long, help_heading = "Detail")]
     pub growth: bool,
+    /// Whether the goal `attack` also works out the curves that its report draws.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub attack_curves: bool,
 }
 
 impl Default for Run {
@@ -191,7 +216,11 @@ impl Default for Run {
 impl Run {
     /// The correction that applies.
     pub fn correction(&self) -> Correction {
-        self.correction.unwrap_or(if self.goal == Goal::Map { Correction::Bh } else { Correction::Holm })
+        self.correction.unwrap_or(if self.goal == Goal::Map && self.two_stage.is_none() {
+            Correction::Bh
+        } else {
+            Correction::Holm
+        })
     }
 
     /// The orders that apply.
@@ -202,10 +231,34 @@ impl Run {
         }
     }
 
+    pub(super) fn is_piped(&self) -> bool {
+        self.data.traces == [PathBuf::from("-")]
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let needs = |flag: bool, test| !flag || self.tests.contains(&test);
         let pairs_by_goal = self.tests.is_empty() && self.goal == Goal::Security;
+        let (from_state, any_rate) = (
+            self.resume.is_some() || self.is_piped(),
+            matches!(self.correction, None | Some(Correction::Holm | Correction::Bonferroni)),
+        );
         let rules = [
+            (
+                self.two_stage.is_none_or(|share| (0.05..=0.95).contains(&share)),
+                "--two-stage takes a share from 0.05 to 0.95",
+            ),
+            (
+                self.two_stage.is_none() || !(self.stop_early || from_state),
+                "--two-stage needs all the traces at once",
+            ),
+            (
+                any_rate || !(self.stop_early || self.two_stage.is_some()),
+                "early stopping and two stages have their own correction: leave out --correction",
+            ),
+            (
+                !from_state || self.tests.iter().all(|&test| test == TestName::T),
+                "a pipe or a saved state allows --test t only",
+            ),
             (self.alpha > 0.0 && self.alpha < 1.0, "--alpha must be between 0 and 1"),
             (self.power > self.alpha && self.power < 1.0, "--power must be between --alpha and 1"),
             (self.effect > 0.0 && self.effect.is_finite(), "--effect must be above 0"),

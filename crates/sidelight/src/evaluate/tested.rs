@@ -166,6 +166,7 @@ impl Tested {
             neg_log10_p: -hit.ln_p / LN_10,
             explained_by: match &hit.cause {
                 Cause::Secret => is_control.then(|| variable.name.clone()),
+                Cause::Public(bytes) if bytes.is_empty() => Some("public data".to_owned()),
                 Cause::Public(bytes) => Some(
                     bytes
                         .iter()

@@ -7,7 +7,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
-use sidelight::evaluate::{Evaluation, Region, Tested};
+use sidelight::evaluate::{Evaluation, Exploit, Region, Tested};
 
 use crate::number::{NONE, count, p_value, plural, real, runs};
 use crate::{Document, Section, Table, View};
@@ -35,6 +35,7 @@ impl View for Evaluation {
             })
             .headline(tone, headline)
             .section(verdict::summary(self))
+            .sections(self.attack.iter().flat_map(|exploit| attack(exploit)))
             .section(figures::overview(self))
             .section(leaks(self))
             .section(figures::by_intermediate(self))
@@ -50,7 +51,7 @@ impl View for Evaluation {
 /// The letter of a test's statistic.
 fn symbol(test: &str) -> &'static str {
     match test {
-        "t" | "pairs" | "tuples" => "t",
+        "t" | "pairs" | "tuples" | "learned" => "t",
         "rho" => "r",
         "anova" | "control" => "F",
         "chi2" => "χ²",
@@ -82,6 +83,16 @@ fn more_rows<'a>(section: Section<'a>, rows: usize) -> Section<'a> {
     } else {
         section
     }
+}
+
+fn attack(exploit: &Exploit) -> Vec<Section<'_>> {
+    let chosen = exploit.choice.as_ref().map_or("The attack below chose nothing from the tests, and so used every trace.".to_owned(), |choice| {
+let [first, last] = choice.samples;
+format!("The first {} traces chose {} ({}) at samples {first} to {last}. The attack below used only the others.", count(choice.traces), choice.target, choice.model)
+});
+    std::iter::once(Section::new("The attack").paragraph(chosen))
+        .chain(exploit.attack.document().into_sections())
+        .collect()
 }
 
 fn leaks(result: &Evaluation) -> Section<'_> {

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use sidelight::evaluate::{Correction, Evaluation, Goal, Obstacle, Verdict};
+use sidelight::attack::Outcome;
+use sidelight::evaluate::{Correction, Evaluation, Obstacle, Verdict};
 
 use crate::number::{count, p_value, percent, plural, real};
 use crate::{Section, Tone};
 
 pub(super) fn headline(result: &Evaluation) -> (Tone, String) {
     let scope = &result.scope;
+    let recovered =
+        result.attack.as_ref().is_some_and(|exploit| exploit.attack.recovery.outcome == Outcome::Recovered);
     match result.verdict {
+        Verdict::Leak if recovered => (Tone::Alarm, format!("Leak: the key was recovered (tested: {scope})")),
         Verdict::Leak => {
             let order = result.regions[0].order;
             let hits = result.tests.iter().filter(|test| test.order == order).flat_map(|test| &test.hits);
@@ -61,6 +65,9 @@ fn promise(result: &Evaluation) -> String {
         format!("{} hypotheses", count(family.hypotheses))
     };
     match family.correction {
+        _ if result.run.stop_early => format!(
+            "at most {rate} for {hypotheses}, however often the campaign is looked at (stopping boundary)"
+        ),
         Correction::Bh | Correction::By => format!(
             "at most {rate} of the findings, on average, among {hypotheses} ({})",
             family.correction.title()
@@ -114,6 +121,27 @@ pub(super) fn summary(result: &Evaluation) -> Section<'_> {
     section = section
         .facts(strongest)
         .fact("Traces", format!("{} of {}{sizes}", count(result.traces), plural(result.samples, "sample")))
+        .facts(result.stopping.map(|stopping| {
+            (
+                "Campaign",
+                format!(
+                    "{} after {}",
+                    if stopping.early { "stopped early" } else { "ran to its end" },
+                    plural(stopping.looks, "look")
+                ),
+            )
+        }))
+        .facts(result.stages.as_ref().map(|stages| {
+            (
+                "Two stages",
+                format!(
+                    "{} traces suggested {}, and the other {} tested them",
+                    count(stages.explored),
+                    plural(stages.candidates.len(), "candidate"),
+                    count(stages.confirmed)
+                ),
+            )
+        }))
         .fact("False alarms", promise(result))
         .facts(assurance.detectable_effect.map(|effect| {
             (
@@ -131,8 +159,13 @@ pub(super) fn summary(result: &Evaluation) -> Section<'_> {
                 ),
             )
         }));
-    if !found && run.goal == Goal::Vulnerability && run.tests.is_empty() {
-        section = section.paragraph("These were the likely tests. --goal security adds higher orders and pairs of samples, where masked designs leak.");
+    if let Some(needed) = result.security_traces {
+        let text = "These were the likely tests. --goal security adds order 2 and all pairs of samples, where masked designs leak";
+        section = section.paragraph(format!(
+            "{text}; to find d = {} there it would take about {} traces.",
+            run.effect,
+            count(needed)
+        ));
     }
     section
 }
