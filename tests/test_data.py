@@ -187,6 +187,13 @@ def test_samples_by_traces_is_turned_round(read, run_json, tmp_path):
     assert np.array_equal(read("t.npy", "--traces-in", "columns")["traces"], TRACES)
 
 
+def test_the_bytes_of_a_plaintext_are_no_count_of_traces(error, tmp_path):
+    np.save(tmp_path / "p.npy", BLOCKS)
+    for shape in [(30, 16), (16, 30)]:
+        np.save(tmp_path / "t.npy", RNG.normal(size=shape))
+        assert f"20 entries, but t.npy has {shape[0]} traces" in error("t.npy", "--plaintext", "p.npy")
+
+
 def test_neighbours_are_used_only_where_they_clearly_belong(run_json, tmp_path):
     for name, array in [("x_traces", TRACES), ("x_textin", BLOCKS), ("y_key", BLOCKS[0]), ("x_labels", GROUPS[:9])]:
         np.save(tmp_path / f"{name}.npy", array)

@@ -248,6 +248,7 @@ def test_folders_are_read_in_natural_order(read, error, tmp_path, count):
         np.save(folder / f"trace{index}.npy", LARGE[index])
         np.save(folder / f"plaintext{index}.npy", BLOCKS[index % 40])
     same(read("set")["traces"], LARGE[:count])
+    same(read("set")["key"][-1], BLOCKS[0])
     same(read("set")["plaintext"], BLOCKS[np.arange(count) % 40])
     for odd in [LARGE[0, :-1], LARGE[0].astype("f4")]:
         np.save(folder / "trace10.npy", odd)
@@ -289,10 +290,10 @@ def test_claims_beyond_the_file_are_refused(error, tmp_path):
     with open(tmp_path / "a.npy", "wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
     assert "cut short" in error("a.npy")
-    with zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        with archive.open("traces.npy", "w") as file:
-            np.lib.format.write_array_header_1_0(file, header)
-            file.write(bytes(300_000_000))
+    archive = zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+    with archive, archive.open("traces.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(bytes(300_000_000))
     assert "beyond the limit" in error("a.npz")
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("traces", (10**9, 10**4), "f4", chunks=(10, 10**4))

@@ -56,6 +56,10 @@ impl Bytes {
             if about.is_file() && about.len() >= SMALLEST_MAPPING {
                 return Self::map(&file);
             }
+            if about.is_file() {
+                let mut bytes = vec![0; about.len() as usize];
+                return io::Read::read_exact(&mut file, &mut bytes).map(|()| bytes.into());
+            }
             // A pipe has no length to go by.
             let mut spool = Spool::default();
             io::copy(&mut file, &mut spool)?;

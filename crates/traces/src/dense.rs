@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::builder::{Builder, builder};
 use crate::bytes::Bytes;
 use crate::error::invalid;
 use crate::{Batch, Result, SampleType, TraceSet};
@@ -49,26 +50,16 @@ impl Element {
         self.size() > 1 && self.big_endian != cfg!(target_endian = "big")
     }
 
-    /// Turns stored numbers into native ones.
-    pub fn decode(self, stored: &[u8], native: &mut [u8]) {
-        fn map<const N: usize, const M: usize>(
-            from: &[u8],
-            to: &mut [u8],
-            convert: impl Fn([u8; N]) -> [u8; M],
-        ) {
-            for (from, to) in from.as_chunks().0.iter().zip(to.as_chunks_mut().0) {
-                *to = convert(*from);
-            }
-        }
-        match self.size() {
-            _ if self.half => {
-                let read = if self.big_endian { half::f16::from_be_bytes } else { half::f16::from_le_bytes };
-                map(stored, native, |bytes| read(bytes).to_f32().to_ne_bytes());
-            }
-            _ if !self.is_swapped() => native.copy_from_slice(stored),
-            2 => map(stored, native, |bytes| u16::from_ne_bytes(bytes).swap_bytes().to_ne_bytes()),
-            4 => map(stored, native, |bytes| u32::from_ne_bytes(bytes).swap_bytes().to_ne_bytes()),
-            _ => map(stored, native, |bytes| u64::from_ne_bytes(bytes).swap_bytes().to_ne_bytes()),
+    /// Appends stored numbers as native ones.
+    pub fn decode(self, stored: &[u8], native: &mut dyn Builder) {
+        if self.half {
+            let read = if self.big_endian { half::f16::from_be_bytes } else { half::f16::from_le_bytes };
+            let singles: Vec<f32> = stored.as_chunks().0.iter().map(|&bytes| read(bytes).to_f32()).collect();
+            native.add(bytemuck::cast_slice(&singles));
+        } else if self.is_swapped() {
+            native.add_swapped(stored);
+        } else {
+            native.add(stored);
         }
     }
 }
@@ -151,19 +142,15 @@ impl TraceSet for Dense {
         {
             return Ok(lent);
         }
-        let mut batch = Batch::zeros(element.sample_type, shape.0, shape.1);
-        let mut released = 0;
-        for (row, native) in
-            batch.bytes_mut().chunks_exact_mut(shape.1 * element.sample_type.bytes()).enumerate()
-        {
-            let offset = row * self.stride;
-            element.decode(&span[offset..][..width], native);
+        let (mut native, mut released) = (builder(element.sample_type, shape.0 * shape.1), 0);
+        for offset in (0..shape.0).map(|row| row * self.stride) {
+            element.decode(&span[offset..][..width], &mut *native);
             if offset - released > LARGEST_SPAN / 4 {
                 self.bytes.release(start + released..start + offset);
                 released = offset;
             }
         }
-        Ok(batch)
+        Ok(native.finish(shape.0, shape.1))
     }
 
     fn release(&self, rows: Range<usize>) {

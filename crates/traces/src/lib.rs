@@ -7,6 +7,7 @@
 //! among them, finds their fields and joins files. A [`Pipeline`] wraps the result in further sets.
 
 mod batch;
+mod builder;
 mod bytes;
 mod capture;
 mod dense;

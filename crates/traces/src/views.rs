@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::builder::builder;
 use crate::{Batch, Result, SampleType, TraceSet};
 
 /// A set that is shared and borrows nothing.
@@ -107,13 +108,12 @@ impl TraceSet for Joined {
         {
             return part.read(own, samples);
         }
-        let mut batch = Batch::zeros(self.sample_type(), rows.len(), samples.len());
-        let mut filled = 0;
-        for (part, own) in self.pieces(rows) {
-            batch.paste(&part.read(own.clone(), samples.clone())?, filled, 0);
-            filled += own.len();
+        let mut all = builder(self.sample_type(), rows.len() * samples.len());
+        for (part, own) in self.pieces(rows.clone()) {
+            let batch = part.read(own, samples.clone())?;
+            (0..batch.rows()).for_each(|row| all.add(batch.row_bytes(row)));
         }
-        Ok(batch)
+        Ok(all.finish(rows.len(), samples.len()))
     }
 
     fn release(&self, rows: Range<usize>) {

@@ -92,7 +92,10 @@ fn segment(archive: &Archive, config: &str, contents: &mut Contents) -> Result<O
     }
     if traces.rows > count {
         let spare = traces.rows - count;
-        contents.notes.push(format!("{}: {spare} of its rows lie beyond the {count} traces that the project counts, and were left out", file("traces")));
+        contents.notes.push(format!(
+            "{}: only the {count} traces that the project counts were read, not the {spare} after them",
+            file("traces")
+        ));
     }
     contents.inputs.push(file("traces").into());
     let mut fields = Vec::new();

@@ -6,16 +6,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rust_hdf5::format::messages::datatype::CompoundMember;
-use rust_hdf5::{ByteOrder, DatatypeMessage as Type, H5Dataset, H5File};
+use rust_hdf5::{ByteOrder, DatatypeMessage as Type, H5Dataset, H5File, H5Type};
 
 use super::cell::{Cell, once};
 use super::{Contents, Format, mat5};
+use crate::builder::{Builder, builder};
 use crate::bytes::{Bytes, Spool, check_expansion};
 use crate::dense::{Dense, Element, product};
 use crate::error::{invalid, refuse};
 use crate::tiled::tiled;
 use crate::views::{Shared, row_blocks};
-use crate::{Batch, Error, Field, Result, SampleType, TraceSet, Values, with_samples};
+use crate::{Batch, Error, Field, Result, Sample, SampleType, TraceSet, Values, with_samples};
 
 pub(super) const FORMAT: Format = Format { recognises, read };
 
@@ -172,7 +173,7 @@ impl Stored {
 
     /// The dataset's own bytes, if it lies in one piece and no writer holds the file.
     fn mapped(&self, element: Element) -> Option<Bytes> {
-        fn view<T: rust_hdf5::H5Type + crate::Sample>(set: &H5Dataset, _: Option<&T>) -> Option<Bytes> {
+        fn view<T: H5Type + Sample>(set: &H5Dataset, _: Option<&T>) -> Option<Bytes> {
             set.read_mapped::<T>().ok().map(Bytes::of_view)
         }
         if self.set.is_chunked() {
@@ -202,22 +203,27 @@ struct Slabs {
 }
 
 impl Slabs {
-    /// Fills `native` with a box of the dataset.
-    fn fill(&self, native: &mut [u8], ranges: &[Range<usize>]) -> Result<()> {
+    /// A box of the dataset, as a batch of so many rows.
+    fn slab(&self, rows: usize, ranges: &[Range<usize>]) -> Result<Batch<'static>> {
         let starts: Vec<u64> = ranges.iter().map(|range| range.start as u64).collect();
         let counts: Vec<u64> = ranges.iter().map(|range| range.len() as u64).collect();
-        let set = &self.stored.set;
-        let read = match self.element.size() {
-            _ if self.element.half => set.read_slice::<u16>(&starts, &counts).map(|halves| {
-                Element { big_endian: cfg!(target_endian = "big"), ..self.element }
-                    .decode(bytemuck::cast_slice(&halves), native);
-            }),
-            1 => set.read_slice_into::<u8>(native, &starts, &counts),
-            2 => set.read_slice_into::<u16>(bytemuck::cast_slice_mut(native), &starts, &counts),
-            4 => set.read_slice_into::<u32>(bytemuck::cast_slice_mut(native), &starts, &counts),
-            _ => set.read_slice_into::<u64>(bytemuck::cast_slice_mut(native), &starts, &counts),
+        let (set, columns) = (&self.stored.set, ranges.iter().map(Range::len).product::<usize>() / rows);
+        let values: rust_hdf5::Result<Box<dyn Builder>> = if self.element.half {
+            let widen = |bits| half::f16::from_bits(bits).to_f32();
+            set.read_slice::<u16>(&starts, &counts)
+                .map(|bits| Box::new(bits.into_iter().map(widen).collect::<Vec<_>>()) as _)
+        } else {
+            fn read<T: H5Type + Sample>(
+                _: Option<&T>,
+                set: &H5Dataset,
+                starts: &[u64],
+                counts: &[u64],
+            ) -> rust_hdf5::Result<Box<dyn Builder>> {
+                Ok(Box::new(set.read_slice::<T>(starts, counts)?))
+            }
+            with_samples!(Batch::zeros(self.sample_type(), 0, 0), none => read(none.first(), set, &starts, &counts))
         };
-        read.map_err(|cause| Error::file(&self.stored.path, cause))
+        Ok(values.map_err(|cause| Error::file(&self.stored.path, cause))?.finish(rows, columns))
     }
 }
 
@@ -235,21 +241,21 @@ impl TraceSet for Slabs {
     }
 
     fn read(&self, rows: Range<usize>, samples: Range<usize>) -> Result<Batch<'_>> {
-        let mut batch = Batch::zeros(self.sample_type(), rows.len(), samples.len());
         match &self.stored.shape[..] {
-            _ if rows.is_empty() || samples.is_empty() => {}
-            [_] => self.fill(batch.bytes_mut(), &[samples])?,
-            [_, _] => self.fill(batch.bytes_mut(), &[rows, samples])?,
+            _ if rows.is_empty() || samples.is_empty() => {
+                Ok(Batch::zeros(self.sample_type(), rows.len(), samples.len()))
+            }
+            [_] => self.slab(1, &[samples]),
+            [_, _] => self.slab(rows.len(), &[rows, samples]),
             shape => {
                 let mut ranges: Vec<Range<usize>> = shape.iter().map(|&size| 0..size).collect();
-                let mut whole = Batch::zeros(self.sample_type(), 1, self.columns);
+                let mut all = builder(self.sample_type(), rows.len() * samples.len());
                 for row in rows.clone() {
                     ranges[0] = row..row + 1;
-                    self.fill(whole.bytes_mut(), &ranges)?;
-                    batch.paste(&whole.slice(0..1, samples.clone()), row - rows.start, 0);
+                    all.add(self.slab(1, &ranges)?.slice(0..1, samples.clone()).row_bytes(0));
                 }
+                Ok(all.finish(rows.len(), samples.len()))
             }
         }
-        Ok(batch)
     }
 }

@@ -1,7 +1,9 @@
 //! Finds the trace files in folders, and the files beside them that hold their fields.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
 
 use super::{Member, Options, Source, read_fields};
 use crate::role::Named;
@@ -12,6 +14,9 @@ const NOT_DATA: &[&str] = &[
     "bak", "c", "cfg", "db", "docx", "htm", "html", "ini", "ipynb", "jpeg", "jpg", "json", "log", "m", "md",
     "pdf", "png", "py", "sh", "svg", "toml", "xml", "yaml", "yml",
 ];
+
+/// Endings of files that hold traces, whatever their names suggest.
+const ONLY_TRACES: [&str; 4] = ["trc", "wfm", "isf", "trs"];
 
 /// The files of one folder whose names give a role.
 #[derive(Default)]
@@ -24,7 +29,11 @@ struct Neighbours {
 pub(super) struct Listing {
     /// The trace files, in natural order.
     pub files: Vec<PathBuf>,
-    pub notes: Vec<String>,
+    notes: Vec<String>,
+    /// What else lies in the folders that were named.
+    others: Vec<PathBuf>,
+    /// The folder that holds all the traces, if it alone was named.
+    home: Option<PathBuf>,
     folders: HashMap<PathBuf, Neighbours>,
 }
 
@@ -61,12 +70,18 @@ pub(super) fn is_store(folder: &Path) -> bool {
     [".zarray", ".zgroup", "zarr.json"].iter().any(|name| folder.join(name).is_file())
 }
 
-fn trace_files(folder: &Path, depth: usize, notes: &mut Vec<String>) -> Result<Vec<PathBuf>> {
+fn trace_files(folder: &Path, depth: usize, others: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     let (folders, mut files): (Vec<_>, Vec<_>) =
         entries(folder)?.into_iter().partition(|path| path.is_dir() && !is_store(path));
-    let role = |path: &PathBuf| named(path).map(|named| named.role);
-    files.retain(|path| role(path).is_none_or(|role| role == Role::Traces));
     let everything = files.clone();
+    let role = |path: &PathBuf| {
+        if ONLY_TRACES.contains(&ending(path).as_str()) {
+            Some(Role::Traces)
+        } else {
+            named(path).map(|named| named.role)
+        }
+    };
+    files.retain(|path| role(path).is_none_or(|role| role == Role::Traces));
     if files.iter().any(|path| ending(path) == "cwp") {
         files.retain(|path| ending(path) == "cwp");
     } else if files.iter().filter(|path| role(path).is_some()).count() * 4 >= files.len() {
@@ -79,8 +94,13 @@ fn trace_files(folder: &Path, depth: usize, notes: &mut Vec<String>) -> Result<V
     endings.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
     match &endings[..] {
         [] => match &folders[..] {
-            [only] if depth < 4 => return trace_files(only, depth + 1, notes),
-            _ => return Err(Error::file(folder, "the folder holds no trace files")),
+            [only] if depth < 4 => return trace_files(only, depth + 1, others),
+            _ => {
+                return Err(Error::file(
+                    folder,
+                    "the folder holds no trace files; those named as keys, plaintexts or labels do not count",
+                ));
+            }
         },
         [(first, most), (second, next), ..] if next * 4 > *most => {
             return Err(Error::file(
@@ -90,33 +110,34 @@ fn trace_files(folder: &Path, depth: usize, notes: &mut Vec<String>) -> Result<V
         }
         [(usual, _), ..] => files.retain(|path| ending(path) == *usual),
     }
-    if files.len() < everything.len() {
-        let kept: std::collections::HashSet<&PathBuf> = files.iter().collect();
-        let example = everything.iter().filter(|path| !kept.contains(path)).min().expect("some are left out");
-        notes.push(format!(
-            "{} other files of the folder were not read as traces, such as {}",
-            everything.len() - files.len(),
-            example.display()
-        ));
-    }
+    let kept: HashSet<&PathBuf> = files.iter().collect();
+    others.extend(everything.into_iter().filter(|path| !kept.contains(path)));
     Ok(files)
+}
+
+/// Paths share long beginnings, which are skipped up to the number that they differ in.
+fn natural_order(a: &str, b: &str) -> std::cmp::Ordering {
+    let shared = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
+    let start =
+        a[..a.floor_char_boundary(shared)].trim_end_matches(|letter: char| letter.is_ascii_digit()).len();
+    natord::compare(&a[start..], &b[start..])
 }
 
 impl Listing {
     pub fn of(paths: &[PathBuf]) -> Result<Self> {
-        let (mut files, mut notes) = (Vec::new(), Vec::new());
+        let (mut files, mut notes, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for path in paths {
             if path.is_dir() && !is_store(path) {
-                files.extend(trace_files(path, 0, &mut notes)?);
+                files.extend(trace_files(path, 0, &mut others)?);
             } else {
                 files.push(path.clone());
             }
         }
         let given = files.clone();
-        files.sort_by(|a, b| {
-            let (a, b) = (a.to_string_lossy(), b.to_string_lossy());
-            natord::compare_ignore_case(&a, &b).then_with(|| a.cmp(&b))
-        });
+        let mut keyed: Vec<(String, PathBuf)> =
+            files.into_iter().map(|path| (path.to_string_lossy().to_lowercase(), path)).collect();
+        keyed.par_sort_by(|a, b| natural_order(&a.0, &b.0).then_with(|| a.1.cmp(&b.1)));
+        let files: Vec<PathBuf> = keyed.into_iter().map(|(_, path)| path).collect();
         if let Some(pair) = files.windows(2).find(|pair| pair[0] == pair[1]) {
             return Err(Error::file(
                 &pair[0],
@@ -146,7 +167,27 @@ impl Listing {
                 folders.insert(folder.to_owned(), Neighbours::of(folder));
             }
         }
-        Ok(Self { files, notes, folders })
+        let home = (paths.len() == 1 && files.len() > 1).then(|| parent(&files[0]).to_owned());
+        Ok(Self { files, notes, others, home, folders })
+    }
+
+    /// Adds the fields that a folder has for all its traces, such as `plaintexts.txt`, and tells what was not read.
+    pub fn finish(&self, source: &mut Source, options: &Options) {
+        if let Some(home) = &self.home {
+            self.folders[home].add_fields(&[Default::default()], source, options);
+        }
+        let read: HashSet<&PathBuf> = source.inputs.iter().collect();
+        let is_given = |path: &PathBuf| named(path).is_some_and(|named| options.given.contains(&named.role));
+        let unread: Vec<&PathBuf> =
+            self.others.iter().filter(|path| !read.contains(path) && !is_given(path)).collect();
+        let note = unread.iter().min().map(|example| {
+            format!(
+                "the folder's other files ({}) were not read, such as {}",
+                unread.len(),
+                example.display()
+            )
+        });
+        source.notes.splice(..0, self.notes.iter().cloned().chain(note));
     }
 
     /// Adds the fields that the file lacks from files named like it: `a_textin.npy` for `a_traces.npy`.
@@ -161,13 +202,20 @@ impl Listing {
                 contexts.push((own.before, String::new()));
             }
         }
+        neighbours.add_fields(&contexts, source, options);
+    }
+}
+
+impl Neighbours {
+    /// For each role that is still open, adds the only file of the first context that has any.
+    fn add_fields(&self, contexts: &[(String, String)], source: &mut Source, options: &Options) {
         for role in [Role::Labels, Role::Plaintext, Role::Ciphertext, Role::Key] {
             if options.given.contains(&role) || source.members.iter().any(|member| member.role == Some(role))
             {
                 continue;
             }
             let claimants = |context| -> Vec<&PathBuf> {
-                let files = neighbours.by_context.get(context).into_iter().flatten();
+                let files = self.by_context.get(context).into_iter().flatten();
                 files.filter(|(claim, _)| *claim == role).map(|(_, path)| path).collect()
             };
             match contexts.iter().map(claimants).find(|found| !found.is_empty()).as_deref() {
@@ -192,9 +240,7 @@ impl Listing {
             }
         }
     }
-}
 
-impl Neighbours {
     fn of(folder: &Path) -> Self {
         let mut neighbours = Self::default();
         let mut paths = entries(folder).unwrap_or_default();

@@ -100,7 +100,7 @@ impl Source {
         // Collecting all results first makes the error that of the first bad file, whatever the threads do.
         let parts: Vec<Result<Self>> = listing.files.par_iter().map(open).collect();
         let mut source = join::join(parts.into_iter().collect::<Result<_>>()?)?;
-        source.notes.splice(..0, listing.notes);
+        listing.finish(&mut source, options);
         if options.volts {
             source.use_volts();
         }
@@ -130,7 +130,8 @@ impl Source {
     /// Turns the traces round if `evidence`, which has one entry a trace, fits only their columns.
     pub fn orient(&mut self, evidence: &Field) {
         let (rows, columns) = (self.traces.rows, self.traces.columns);
-        let counts = [evidence.rows, evidence.columns];
+        // The 16 bytes of each of many plaintexts are no count of traces.
+        let counts = [evidence.rows, if evidence.columns > evidence.rows { evidence.columns } else { 0 }];
         let fitting = counts.into_iter().find(|&count| count > 1 && (count == rows || count == columns));
         let is_one_row = rows == 1 && evidence.rows == 1 && evidence.columns != columns;
         if self.may_be_transposed && !is_one_row && fitting.is_some_and(|count| count != rows) {
@@ -164,7 +165,7 @@ impl Field {
             }
             (1, _) if is_key => Some(self.clone().repeated(traces)),
             (rows, _) if rows == traces => Some(self.clone()),
-            (_, columns) if columns == traces && self.sample_type.is_some() => {
+            (rows, columns) if columns == traces && columns > rows && self.sample_type.is_some() => {
                 Some(self.clone().transposed())
             }
             (1, _) if shared => Some(self.clone().repeated(traces)),

@@ -7,7 +7,7 @@ use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::correlate::{Match, Matcher, Template};
+use super::correlate::{Match, Matcher, Template, Workspace};
 use super::fourier::centre;
 use super::{Set, Step, stepped};
 use crate::error::refuse;
@@ -19,6 +19,10 @@ const PILOT: usize = 64;
 const PILOT_SAMPLES: usize = 32 << 20;
 /// The first of this many pilot traces that is no outlier sets the positions.
 const SEEDS: usize = 5;
+/// A correlation that leaves no doubt, or a share of the best one.
+const GOOD: f32 = 0.75;
+/// The pilot traces that a reference is tried on.
+const FEW: usize = 16;
 const SHORTEST_WINDOW: usize = 8;
 /// Unless told otherwise, a trace is rejected below this share of the usual correlation.
 const REJECTED_BELOW: f32 = 0.5;
@@ -57,8 +61,12 @@ fn median(mut values: Vec<f32>) -> f32 {
 }
 
 /// Some traces, each less its mean.
-fn pilot(traces: &dyn TraceSet, reference: Option<usize>) -> Result<Array2<f32>> {
-    let count = PILOT.min(traces.traces()).min((PILOT_SAMPLES / traces.samples()).max(SEEDS));
+fn pilot(traces: &dyn TraceSet, window: usize, reference: Option<usize>) -> Result<Array2<f32>> {
+    // A long window averages the noise out by itself.
+    let count = ((1 << 19) / window)
+        .clamp(FEW, PILOT)
+        .min(traces.traces())
+        .min((PILOT_SAMPLES / traces.samples()).max(SEEDS));
     // With an odd step, groups that take turns are both in it.
     let step = (traces.traces() / count - 1) | 1;
     let rows: Vec<usize> = reference.into_iter().chain((0..count).map(|index| index * step)).collect();
@@ -87,7 +95,7 @@ impl Alignment {
             );
         }
         let reach = options.max_shift.unwrap_or(quarter).min(samples);
-        let pilot = Batch::from(pilot(traces, options.reference)?);
+        let pilot = Batch::from(pilot(traces, window.len(), options.reference)?);
         let of = |reference: &[f32], pieces: usize| {
             let template = |window: Range<usize>, reach| Template {
                 start: window.start,
@@ -105,10 +113,16 @@ impl Alignment {
         };
         let row = |row: usize| bytemuck::cast_slice::<u8, f32>(pilot.row_bytes(row));
         let seeds = 0..if options.reference.is_some() { 1 } else { SEEDS.min(pilot.rows()) };
-        let usual = |alignment: &Self| Ok(median(alignment.measure(&pilot)?.correlations));
-        let scores = seeds.map(|seed| usual(&of(row(seed), 0))).collect::<Result<Vec<f32>>>()?;
+        let few = pilot.slice(0..pilot.rows().min(FEW), 0..samples);
+        let usual = |alignment: &Self| Ok::<_, crate::Error>(alignment.measure(&few)?.usual_correlation());
+        let mut scores = Vec::new();
+        for seed in seeds {
+            if scores.last().is_none_or(|&score| score < GOOD) {
+                scores.push(usual(&of(row(seed), 0))?);
+            }
+        }
         let best = scores.iter().copied().fold(0.0, f32::max);
-        let Some(seed) = scores.iter().position(|&score| score > 0.75 * best) else {
+        let Some(seed) = scores.iter().position(|&score| score > GOOD * best) else {
             refuse!(
                 "the traces are constant in samples {}:{}, so there is nothing to align them by",
                 window.start,
@@ -127,10 +141,10 @@ impl Alignment {
         }
         // The mean of the aligned traces has far less noise than the one that they were aligned to.
         let mut alignment = of(row(seed), pieces);
-        for _ in 0..2 {
-            alignment.min_correlation = REJECTED_BELOW * usual(&alignment)?;
-            let aligned =
-                alignment.measure(&pilot)?.shifted(Arc::new(pilot.slice(0..pilot.rows(), 0..samples)));
+        for _ in 0..if best < GOOD { 2 } else { 1 } {
+            let shifts = alignment.measure(&pilot)?;
+            let shifts = Shifts { min_correlation: REJECTED_BELOW * shifts.usual_correlation(), ..shifts };
+            let aligned = shifts.shifted(Arc::new(pilot.slice(0..pilot.rows(), 0..samples)));
             let Batch::F32(aligned) = aligned.read(0..pilot.rows(), 0..samples)? else {
                 unreachable!("the type stays")
             };
@@ -171,13 +185,12 @@ impl Alignment {
             .pieces
             .partition_point(|piece| piece.start <= self.whole.start + self.whole.values.len() / 2)
             .saturating_sub(1);
-        let block = |rows: Range<usize>| {
+        let spaces = || (whole.workspace(), pieces.iter().map(Matcher::workspace).collect());
+        let block = |(space, spaces): &mut (Workspace, Vec<Workspace>), rows: Range<usize>| {
             let batch = traces.read(rows.clone(), needed.clone())?;
-            let (mut space, mut spaces) =
-                (whole.workspace(), pieces.iter().map(Matcher::workspace).collect::<Vec<_>>());
             let (mut correlations, mut shifts) = (Vec::new(), vec![0; rows.len() * pieces.len().max(1)]);
             for (row, shifts) in shifts.chunks_mut(pieces.len().max(1)).enumerate() {
-                let found = whole.find(&batch, row, needed.start, 0, &mut space).unwrap_or_default();
+                let found = whole.find(&batch, row, needed.start, 0, space).unwrap_or_default();
                 correlations.push(found.correlation);
                 shifts.fill(found.shift as i32);
                 // Drift adds up along a trace, so each piece starts from its neighbour.
@@ -194,7 +207,7 @@ impl Alignment {
             Ok((correlations, shifts))
         };
         let blocks: Vec<(Vec<f32>, Vec<i32>)> =
-            row_blocks(traces, 1 << 20).into_par_iter().map(block).collect::<Result<_>>()?;
+            row_blocks(traces, 1 << 20).into_par_iter().map_init(spaces, block).collect::<Result<_>>()?;
         let starts = [0].into_iter().chain(self.pieces.iter().skip(1).map(|piece| piece.start));
         Ok(Shifts {
             edges: starts.chain([self.samples]).collect(),

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ndarray::Array2;
+use num_traits::AsPrimitive;
 use realfft::num_complex::Complex32;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use serde::{Deserialize, Serialize};
@@ -36,7 +37,8 @@ impl Transform {
 
     /// Of the next length that has only small factors.
     pub fn at_least(length: usize) -> Self {
-        let candidates = [1, 3, 5, 9].map(|odd| odd * length.div_ceil(odd).next_power_of_two().max(4));
+        let candidates =
+            [1, 3, 5, 9, 15, 25, 27].map(|odd| odd * length.div_ceil(odd).next_power_of_two().max(4));
         Self::exactly(candidates.into_iter().fold(usize::MAX, usize::min))
     }
 
@@ -77,14 +79,26 @@ pub(super) fn sum_of<T: Copy>(values: &[T], term: impl Fn(T) -> f64) -> f64 {
 }
 
 /// Writes a trace less its mean, which keeps single precision enough whatever the offset. Samples that
-/// are not finite become 0. Gives the mean, and whether all samples are finite.
+/// are not finite become 0. Gives what was taken off, and whether all samples are finite.
 pub(super) fn centre(
     batch: &Batch<'_>,
     row: usize,
     samples: Range<usize>,
     centred: &mut [f32],
 ) -> (f64, bool) {
-    fn centre<T: Sample>(values: &[T], centred: &mut [f32]) -> (f64, bool) {
+    fn centre<T: Sample + AsPrimitive<i32>>(values: &[T], centred: &mut [f32]) -> (f64, bool) {
+        if size_of::<T>() <= 2 {
+            // These are exact in single precision, and a mean that is rounded to a whole number keeps them so.
+            let sum = |run: &[T]| run.iter().map(|&value| AsPrimitive::<i32>::as_(value)).sum::<i32>();
+            let mean = (values.chunks(1 << 15).map(|run| f64::from(sum(run))).sum::<f64>()
+                / values.len() as f64)
+                .round();
+            centred
+                .iter_mut()
+                .zip(values)
+                .for_each(|(to, &from)| *to = AsPrimitive::<f32>::as_(from) - mean as f32);
+            return (mean, true);
+        }
         let mean = sum_of(values, T::to_f64) / values.len() as f64;
         if mean.is_finite() {
             centred.iter_mut().zip(values).for_each(|(to, from)| *to = (from.to_f64() - mean) as f32);
@@ -259,7 +273,7 @@ impl Step for Spectrum {
             // Every bin depends on every sample, so a trace with one that is not finite has no spectrum.
             if let (mean, true) = centre(input, row, 0..input.columns(), &mut buffers.signal) {
                 self.0.forward(&mut buffers);
-                buffers.spectrum[0] = Complex32::from((mean * input.columns() as f64) as f32);
+                buffers.spectrum[0] += (mean * input.columns() as f64) as f32;
                 let magnitude =
                     |bin: &Complex32| (f64::from(bin.re).powi(2) + f64::from(bin.im).powi(2)).sqrt() as f32;
                 magnitudes.zip_mut_with(&ndarray::aview1(&buffers.spectrum[bins.clone()]), |to, bin| {

@@ -80,8 +80,12 @@ impl Chunks {
         let [height, width] = self.chunk;
         let size = height * width * self.element.size();
         // The slack is for checksums that lie under a compressor.
-        let bytes =
-            self.codecs.iter().rev().try_fold(stored, |bytes, codec| codec.decode(&bytes, size + 64))?;
+        let bytes = self
+            .codecs
+            .iter()
+            .rev()
+            .try_fold(stored.clone(), |bytes, codec| codec.decode(&bytes, size + 64))?;
+        stored.release(0..stored.len());
         if bytes.len() != size {
             refuse!("it holds {} bytes, where {size} are expected", bytes.len());
         }
@@ -122,6 +126,7 @@ impl TraceSet for Chunks {
                     (row * height..(row + 1) * height, column * width..(column + 1) * width);
                 let part = chunk.read(overlap(&rows, &own_rows), overlap(&samples, &own_columns))?;
                 batch.paste(&part, overlap(&own_rows, &rows).start, overlap(&own_columns, &samples).start);
+                chunk.release(0..chunk.traces());
             }
         }
         Ok(batch)
