@@ -20,6 +20,7 @@ mod random;
 mod schedule;
 mod simulation;
 mod truth;
+mod ziggurat;
 
 pub use device::{Device, NIST_KEY};
 pub use leakage::stand_in_toggle_counts;

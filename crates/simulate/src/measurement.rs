@@ -2,9 +2,10 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use rand_distr::{Distribution, Exp1, StandardNormal, StudentT};
+use rand_distr::{Distribution, Exp1, StudentT};
 
 use crate::random::{Purpose, Stream};
+use crate::ziggurat::ZIGGURAT;
 use crate::{Device, Noise};
 
 /// Fills `out` with a trace's noise from sample `first` on.
@@ -12,7 +13,10 @@ pub(crate) fn fill_noise(device: &Device, row: usize, first: usize, out: &mut [f
     let stream = Stream::new(device.seed, Purpose::Noise, row).at(first);
     let length = device.correlation_length;
     match device.noise {
-        Noise::Normal => fill(stream, length, out, |mut stream| StandardNormal.sample(&mut stream)),
+        Noise::Normal => {
+            let normal = &*ZIGGURAT;
+            fill(stream, length, out, |stream| normal.draw(stream));
+        }
         Noise::Heavy => {
             let law = StudentT::new(5.0).expect("the degrees of freedom are positive");
             fill(stream, length, out, |mut stream| law.sample(&mut stream) * 0.6f64.sqrt());
@@ -49,7 +53,7 @@ fn fill(stream: Stream, length: usize, out: &mut [f32], draw: impl Fn(Stream) ->
 pub(crate) fn waveform(device: &Device) -> Vec<f32> {
     let mut wave = vec![0.0; device.samples + device.jitter];
     // Seed 0 always: captures that differ in seed come from one device, so a model carries over.
-    fill(Stream::new(0, Purpose::Pattern, 0), 6, &mut wave, |mut stream| StandardNormal.sample(&mut stream));
+    fill(Stream::new(0, Purpose::Pattern, 0), 6, &mut wave, |stream| ZIGGURAT.draw(stream));
     wave.iter().map(|level| level.clamp(-2.5, 2.5) * device.pattern as f32).collect()
 }
 

@@ -2,6 +2,7 @@
 
 use ndarray::{Array1, Array2, ArrayView1, Axis, s};
 use sidelight_simulate::*;
+use sidelight_stats::distribution::{chi_square, normal};
 use sidelight_targets::aes::{INVERSE_SBOX, SBOX};
 
 fn samples(device: &Device) -> Array2<f64> {
@@ -60,6 +61,19 @@ fn noise_has_the_stated_moments_and_correlation() {
         }
         assert!(correlation(values.slice(s![1.., 0]), values.slice(s![..-1, 0])).abs() < 0.012);
     }
+}
+
+#[test]
+fn normal_noise_fills_every_bin_as_the_normal_law_does() {
+    let mut counts = [0.0; 90];
+    let values = samples(&Device { bits: 0, seed: 2, ..Device::quiet(5000, 2000) });
+    values.iter().for_each(|z| counts[(10.0 * z + 45.0).clamp(0.0, 89.0) as usize] += 1.0);
+    let below = |edge: usize| if edge.is_multiple_of(90) { edge as f64 / 90.0 } else { normal::cdf(0.1 * edge as f64 - 4.5) };
+    let misfit = |bin: usize| {
+        let expected = 1e7 * (below(bin + 1) - below(bin));
+        (counts[bin] - expected).powi(2) / expected
+    };
+    assert!(chi_square::ln_sf((0..90).map(misfit).sum(), 89.0) > 0.001f64.ln());
 }
 
 #[test]

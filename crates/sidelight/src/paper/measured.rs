@@ -31,13 +31,13 @@ pub(super) fn stand_in(seed: u64) -> Result<Capture<'static>> {
     let leaky = Device {
         leakage: Leakage::Weighted,
         weights,
-        snr: 0.05,
+        snr: 0.1,
         width: LEAKS,
         correlation_length: 5,
         ..Device::default()
     };
     let capture =
-        Device { traces: 20_000, samples: POINTS, inputs: Inputs::Random, seed, ..leaky }.capture()?;
+        Device { traces: 10_000, samples: POINTS, inputs: Inputs::Random, seed, ..leaky }.capture()?;
     let traces = Arc::new(capture.traces.read(0..capture.traces.traces(), 0..POINTS)?.into_owned());
     Ok(Capture { traces, ..capture })
 }

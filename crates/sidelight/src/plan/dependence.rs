@@ -6,10 +6,11 @@ use std::path::Path;
 use ndarray::{Array2, Axis};
 use sidelight_kernels::linalg::{product_f32, symmetric_eigen};
 use sidelight_simulate::{Device, Simulation};
+use sidelight_stats::power::effect::triangular;
 use sidelight_traces::{Batch, Error as FileError};
 
-use super::Plan;
 use super::pilot::Pilot;
+use super::{Plan, require};
 use crate::Result;
 use crate::simulate::read_matrix;
 
@@ -37,20 +38,33 @@ impl Dependence {
         Ok(Self { positions, factor: Some(factor), ..white })
     }
 
-    /// The dependence that comes from a file, if the plan names one.
+    /// The dependence of the plan's scores, where that takes a matrix. In normal noise, the correlation
+    /// of two scores is that of the samples raised to the order.
     pub(super) fn read(plan: &Plan, pilot: Option<&Pilot>) -> Result<Option<Self>> {
+        let (order, points) = (plan.order(), plan.points.unwrap_or(1) as usize);
         if let Some(pilot) = pilot {
-            // The standardised traces are themselves a factor of their own correlation.
-            return Self::factored(pilot.unit_columns.clone(), pilot.positions(), plan.seed).map(Some);
+            // The standardised scores are themselves a factor of their own correlation.
+            return Self::factored(pilot.unit_scores(order), pilot.positions(), plan.seed).map(Some);
         }
-        let Some(path) = &plan.covariance else { return Ok(None) };
-        let eigen = symmetric_eigen(read_correlation(path)?.view());
+        let (correlation, name) = match (&plan.covariance, plan.correlation_length) {
+            (Some(path), _) => (read_correlation(path)?, path.as_path()),
+            (_, Some(length)) if order > 1 => {
+                let limit = format!(
+                    "above order 1, --correlation-length takes {MOST_STATED_SAMPLES} --points at most"
+                );
+                require(points <= MOST_STATED_SAMPLES, limit)?;
+                let matrix =
+                    Array2::from_shape_fn((points, points), |(i, j)| triangular(length, i.abs_diff(j)));
+                (matrix, Path::new("--correlation-length"))
+            }
+            _ => return Ok(None),
+        };
         // A matrix that was saved with few digits has slightly negative eigenvalues where it should have zeros.
-        let rounding = |values: &ndarray::Array1<f64>| -1e-3 * (values.len() as f64).sqrt();
-        let (values, vectors) =
-            eigen.filter(|(values, _)| values[0] > rounding(values)).ok_or_else(|| {
-                FileError::file(path, "this is no covariance matrix: it has a negative eigenvalue")
-            })?;
+        let rounding = -1e-3 * (correlation.nrows() as f64).sqrt();
+        let eigen = symmetric_eigen(correlation.powi(order as i32).view());
+        let (values, vectors) = eigen.filter(|(values, _)| values[0] > rounding).ok_or_else(|| {
+            FileError::file(name, "this is no covariance matrix: it has a negative eigenvalue")
+        })?;
         let mut factor = vectors * values.mapv(|value| value.max(0.0).sqrt());
         factor /= &factor.pow2().sum_axis(Axis(1)).sqrt().insert_axis(Axis(1));
         Self::factored(factor.t().mapv(|value| value as f32), (0..values.len()).collect(), plan.seed)

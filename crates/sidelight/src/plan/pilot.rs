@@ -22,7 +22,7 @@ pub(super) struct Pilot {
     /// The samples that vary and are finite.
     columns: Vec<usize>,
     /// Those samples of the first traces, centred within each of two groups and scaled to length 1.
-    pub unit_columns: Array2<f32>,
+    unit_columns: Array2<f32>,
 }
 
 impl Pilot {
@@ -72,6 +72,20 @@ impl Pilot {
     /// The file's position of each sample that varies.
     pub fn positions(&self) -> Vec<usize> {
         self.columns.iter().map(|&column| self.capture.axis.position(column)).collect()
+    }
+
+    /// Each sample's score at an order, scaled to length 1. A sample too coarse to have one stays as it is.
+    pub fn unit_scores(&self, order: usize) -> Array2<f32> {
+        let mut scores = self.unit_columns.clone();
+        let length = (scores.nrows() as f64).sqrt();
+        scores.axis_iter_mut(Axis(1)).into_par_iter().for_each(|mut column| {
+            if let Some(score) =
+                Law::empirical(column.iter().map(|&value| value.into()).collect()).score(order)
+            {
+                column.iter_mut().zip(score.values()).for_each(|(out, score)| *out = (score / length) as f32);
+            }
+        });
+        scores
     }
 
     /// The position and law of the sample whose score has the heaviest tails at an order.

@@ -295,7 +295,10 @@ impl Plan {
                 self.leak_at.is_empty() || (dependent && !self.is_trial() && !hotelling),
                 "--leak-at is for t-tests with --correlation-length, --covariance or --pilot",
             ),
-            (!dependent || !anova, "the F-test is planned for independent samples only"),
+            (
+                !dependent || !(anova || matches!(self.test, TestName::Pairs | TestName::Tuples)),
+                "this test is planned for independent points only",
+            ),
             (
                 !hotelling || !dependent || (self.leaking_samples.is_some() && self.pilot.is_empty()),
                 "for hotelling, give --leaking-samples with --correlation-length or --covariance: a Mahalanobis distance already allows for the covariance",
