@@ -10,12 +10,14 @@
 //!
 //! The wide sums hold 2⁴⁸ rows.
 
-use bytemuck::{Zeroable, cast};
+use std::ops::Range;
+
+use bytemuck::{Zeroable, cast_slice, cast_slice_mut, pod_read_unaligned};
 use sidelight_traces::Sample;
 
-use super::tile::Tile;
+use super::tile::{STREAMS, Step, Tile};
 use super::words::{Narrow, Wide, Words, lane};
-use super::{Aligned, CHUNK, Shape};
+use super::{Aligned, CHUNK, Shape, lanewise};
 use crate::Grouping;
 use crate::isa::{InstructionSet, Kernel};
 
@@ -24,48 +26,31 @@ const MOST_PENDING: usize = u16::MAX as usize;
 pub(super) trait Short: Sample {
     /// What is taken off each sample to make it signed.
     const OFFSET: i32;
-    fn load<S: Words>(simd: S, samples: &[Self; CHUNK]) -> S::Chunk;
+
+    /// One register of a chunk.
+    #[inline(always)]
+    fn load<S: Words>(simd: S, chunk: &[Self; CHUNK], register: usize) -> S::Vector {
+        let bytes = cast_slice(&chunk[register * S::LANES..][..S::LANES]);
+        let words = if size_of::<Self>() == 1 { simd.extend(bytes) } else { pod_read_unaligned(bytes) };
+        // Flipping the top bit, and the copies that sign extension made of it, takes the offset off.
+        if Self::OFFSET == 0 { words } else { simd.flip16(words, -Self::OFFSET as u16) }
+    }
 }
 
 impl Short for i8 {
     const OFFSET: i32 = 0;
-    #[inline(always)]
-    fn load<S: Words>(simd: S, samples: &[i8; CHUNK]) -> S::Chunk {
-        simd.from_i8(*samples)
-    }
 }
 
 impl Short for u8 {
-    const OFFSET: i32 = 128;
-    #[inline(always)]
-    fn load<S: Words>(simd: S, samples: &[u8; CHUNK]) -> S::Chunk {
-        let mut chunk = simd.from_i8(cast(*samples));
-        for vector in chunk.as_mut() {
-            // Sign extension copied bit 7 upwards; flipping all those copies takes 128 off the unsigned value.
-            *vector = simd.flip16(*vector, 0xff80);
-        }
-        chunk
-    }
+    const OFFSET: i32 = 1 << 7;
 }
 
 impl Short for i16 {
     const OFFSET: i32 = 0;
-    #[inline(always)]
-    fn load<S: Words>(_: S, samples: &[i16; CHUNK]) -> S::Chunk {
-        cast(*samples)
-    }
 }
 
 impl Short for u16 {
     const OFFSET: i32 = 1 << 15;
-    #[inline(always)]
-    fn load<S: Words>(simd: S, samples: &[u16; CHUNK]) -> S::Chunk {
-        let mut chunk: S::Chunk = cast(*samples);
-        for vector in chunk.as_mut() {
-            *vector = simd.flip16(*vector, 0x8000);
-        }
-        chunk
-    }
 }
 
 /// Rows of sums, one a class or a single pooled one: 32-bit lanes in front of wide integers.
@@ -101,7 +86,7 @@ impl Ledger {
         let mut values = [0.0; CHUNK];
         match self.top_halves.get(at) {
             // Sums, and 8-bit squares, which stay below 2³¹.
-            None => values = lanes.map(f64::from),
+            None => values = lanewise(|at| f64::from(lanes[at])),
             Some(Aligned(tops)) => {
                 for at in 0..CHUNK {
                     // Flipping the sign bit turns an unsigned lane into a signed one that is 2³¹ less.
@@ -111,7 +96,7 @@ impl Ledger {
                 }
             }
         }
-        std::array::from_fn(|column| values[lane(column)])
+        lanewise(|column| values[lane(column)])
     }
 
     fn totals(&self, row: usize, chunk: usize) -> [i128; CHUNK] {
@@ -198,6 +183,11 @@ impl Exact {
         }
     }
 
+    /// The sums' lanes, as class × chunk.
+    pub fn lanes(&mut self) -> &mut [Aligned<Wide>] {
+        &mut self.sums.lanes
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.sums.merge(&other.sums);
         self.squares.iter_mut().zip(&other.squares).for_each(|(ours, theirs)| ours.merge(theirs));
@@ -218,7 +208,17 @@ impl Exact {
         }
         let count = count as f64;
         // Exact up to 2³⁷ rows.
-        std::array::from_fn(|at| sums[at] - count * (pivot[at] - offset))
+        lanewise(|at| sums[at] - count * (pivot[at] - offset))
+    }
+
+    /// Σ(x − pivot) over all classes, if there are few enough rows to add them up in the lanes.
+    #[inline(always)]
+    pub fn small_total(&self, count: u64, chunk: usize, pivot: &[f64; CHUNK]) -> Option<[f64; CHUNK]> {
+        let mut total = (count <= MOST_PENDING as u64).then_some([0; CHUNK])?;
+        for Aligned(lanes) in self.sums.lanes[chunk..].iter().step_by(self.sums.chunks) {
+            total = lanewise(|at| total[at] + lanes[at]);
+        }
+        Some(lanewise(|at| f64::from(total[lane(at)]) - count as f64 * (pivot[at] - f64::from(self.offset))))
     }
 
     /// Σ(x − pivot)² over one row of squares, whose `count` samples have the given Σ(x − pivot).
@@ -232,11 +232,11 @@ impl Exact {
         sums: &[f64; CHUNK],
     ) -> [f64; CHUNK] {
         let ledger = self.squares.as_ref().expect("the shape keeps squares");
-        let pivot = pivot.map(|pivot| pivot - f64::from(self.offset));
+        let pivot = lanewise(|at| pivot[at] - f64::from(self.offset));
         // Σx² − m(2Σ(x − m) + nm). With nothing settled every term is below 2⁵³, so floats are exact.
         if ledger.settled[row].is_empty() {
             let (raw, count) = (ledger.unsettled(row, chunk), count as f64);
-            return std::array::from_fn(|at| raw[at] - pivot[at] * (2.0 * sums[at] + count * pivot[at]));
+            return lanewise(|at| raw[at] - pivot[at] * (2.0 * sums[at] + count * pivot[at]));
         }
         let raw = ledger.totals(row, chunk);
         std::array::from_fn(|at| {
@@ -246,7 +246,7 @@ impl Exact {
     }
 
     pub fn extremes(&self, chunk: usize) -> [[f64; CHUNK]; 2] {
-        self.extremes[chunk].0.map(|side| side.map(|value| f64::from(i32::from(value) + self.offset)))
+        self.extremes[chunk].0.map(|side| lanewise(|at| f64::from(i32::from(side[at]) + self.offset)))
     }
 }
 
@@ -256,89 +256,119 @@ struct Add<'a, T, const SQUARES: bool, const EXTREMES: bool> {
     grouping: &'a Grouping,
 }
 
-/// One chunk's sums while they are in registers.
-struct Registers<S: Words> {
-    sums: [S::Chunk; 2],
-    squares: [S::Chunk; 2],
-    top_halves: [S::Chunk; 2],
-    extremes: [S::Chunk; 2],
+/// One register of columns, summed over a step's rows.
+struct Held<V> {
+    sums: [V; 2],
+    squares: [V; 2],
+    top_halves: [V; 2],
+    extremes: [V; 2],
 }
 
 impl<T: Short, const SQUARES: bool, const EXTREMES: bool> Add<'_, T, SQUARES, EXTREMES> {
     const SPLIT: bool = SQUARES && size_of::<T>() == 2;
 
-    /// Adds two rows, or with `!PAIR` only the first.
     #[inline(always)]
-    fn rows<S: Words, const PAIR: bool>(simd: S, held: &mut Registers<S>, a: S::Chunk, b: S::Chunk) {
-        for at in 0..a.as_ref().len() {
-            let (a, b) = (a.as_ref()[at], b.as_ref()[at]);
-            if EXTREMES {
-                let [low, high] = &mut held.extremes;
-                low.as_mut()[at] = simd.min16(low.as_ref()[at], simd.min16(a, b));
-                high.as_mut()[at] = simd.max16(high.as_ref()[at], simd.max16(a, b));
+    fn register<S: Words>(
+        simd: S,
+        step: &Step<T>,
+        rows: usize,
+        chunk: usize,
+        register: usize,
+    ) -> Held<S::Vector> {
+        let (zero, first) = (S::Vector::zeroed(), T::load(simd, step.chunk(0, chunk), register));
+        let mut held =
+            Held { sums: [zero; 2], squares: [zero; 2], top_halves: [zero; 2], extremes: [first; 2] };
+        for pair in 0..STREAMS / 2 {
+            if 2 * pair >= rows {
+                break;
             }
-            let b = if PAIR { b } else { Zeroable::zeroed() };
+            let (a, paired) = (T::load(simd, step.chunk(2 * pair, chunk), register), 2 * pair + 1 < rows);
+            let b = if paired { T::load(simd, step.chunk(2 * pair + 1, chunk), register) } else { a };
+            held.extremes = [
+                simd.min16(held.extremes[0], simd.min16(a, b)),
+                simd.max16(held.extremes[1], simd.max16(a, b)),
+            ];
+            let b = if paired { b } else { zero };
             let (sums, squares) = (simd.sums(a, b), simd.squares(a, b));
             for half in 0..2 {
-                add_to(simd, &mut held.sums[half].as_mut()[at], sums[half]);
+                held.sums[half] = simd.add32(held.sums[half], sums[half]);
+                held.squares[half] = simd.add32(held.squares[half], squares[half]);
+                held.top_halves[half] = simd.add32(held.top_halves[half], simd.top_half(squares[half]));
+            }
+        }
+        held
+    }
+
+    /// Adds a step's rows to one row of each ledger. The compiler drops whatever the constants leave unused.
+    #[inline(always)]
+    fn step<S: Words>(simd: S, step: &Step<T>, rows: usize, chunks: Range<usize>, into: &mut Row) {
+        for chunk in chunks {
+            step.prefetch(chunk);
+            for register in 0..CHUNK / S::LANES {
+                let held = Self::register(simd, step, rows, chunk, register);
+                add_to(simd, &mut into.sums[chunk], register, held.sums);
                 if SQUARES {
-                    add_to(simd, &mut held.squares[half].as_mut()[at], squares[half]);
+                    add_to(simd, &mut into.squares[chunk], register, held.squares);
                 }
                 if Self::SPLIT {
-                    add_to(simd, &mut held.top_halves[half].as_mut()[at], simd.top_half(squares[half]));
+                    add_to(simd, &mut into.top_halves[chunk], register, held.top_halves);
+                }
+                if EXTREMES {
+                    let [low, high] = &mut into.extremes[chunk].0;
+                    let (low, high) =
+                        (&mut cast_slice_mut(low)[register], &mut cast_slice_mut(high)[register]);
+                    (*low, *high) = (simd.min16(*low, held.extremes[0]), simd.max16(*high, held.extremes[1]));
                 }
             }
         }
     }
 }
 
+/// One class's chunks.
+struct Row<'a> {
+    sums: &'a mut [Aligned<Wide>],
+    squares: &'a mut [Aligned<Wide>],
+    top_halves: &'a mut [Aligned<Wide>],
+    extremes: &'a mut [Aligned<[Narrow; 2]>],
+}
+
 #[inline(always)]
-fn add_to<S: Words>(simd: S, sum: &mut S::Vector, term: S::Vector) {
-    *sum = simd.add32(*sum, term);
+fn add_to<S: Words>(simd: S, lanes: &mut Aligned<Wide>, register: usize, halves: [S::Vector; 2]) {
+    let vectors: &mut [S::Vector] = cast_slice_mut(&mut lanes.0);
+    for (half, terms) in halves.into_iter().enumerate() {
+        let sums = &mut vectors[half * (CHUNK / S::LANES) + register];
+        *sums = simd.add32(*sums, terms);
+    }
 }
 
 impl<T: Short, const SQUARES: bool, const EXTREMES: bool> Kernel for Add<'_, T, SQUARES, EXTREMES> {
     #[inline(always)]
     fn run<S: Words>(self, simd: S) {
         let Exact { sums, squares, extremes, .. } = self.into;
-        let chunks = sums.chunks;
+        let (chunks, span) = (sums.chunks, self.tile.chunks.clone());
         let (squares, top_halves, last_row): (&mut [_], &mut [_], _) = match squares {
             Some(ledger) => (&mut ledger.lanes, &mut ledger.top_halves, ledger.pending.len() - 1),
             None => (&mut [], &mut [], 0),
         };
-        for step in self.tile.steps(self.grouping) {
-            for chunk in self.tile.chunks.clone() {
-                step.prefetch(chunk);
-                let (sum_at, square_at) =
-                    (step.class * chunks + chunk, step.class.min(last_row) * chunks + chunk);
-                let mut held = Registers::<S> {
-                    sums: cast(sums.lanes[sum_at].0),
-                    squares: if SQUARES { cast(squares[square_at].0) } else { Zeroable::zeroed() },
-                    top_halves: if Self::SPLIT { cast(top_halves[square_at].0) } else { Zeroable::zeroed() },
-                    extremes: if EXTREMES { cast(extremes[chunk].0) } else { Zeroable::zeroed() },
+        self.tile.steps(
+            self.grouping,
+            #[inline(always)]
+            |step| {
+                let square_row = step.class.min(last_row) * chunks;
+                // Equal lengths let the compiler check the bounds once a step.
+                let mut row = Row {
+                    sums: &mut sums.lanes[step.class * chunks..][..span.end],
+                    squares: if SQUARES { &mut squares[square_row..][..span.end] } else { &mut [] },
+                    top_halves: if Self::SPLIT { &mut top_halves[square_row..][..span.end] } else { &mut [] },
+                    extremes: if EXTREMES { &mut extremes[..span.end] } else { &mut [] },
                 };
-                for pair in 0..step.len() / 2 {
-                    let (a, b) = (
-                        T::load(simd, step.chunk(2 * pair, chunk)),
-                        T::load(simd, step.chunk(2 * pair + 1, chunk)),
-                    );
-                    Self::rows::<S, true>(simd, &mut held, a, b);
+                // A constant count unrolls the usual case.
+                if step.len == STREAMS {
+                    Self::step(simd, &step, STREAMS, span.clone(), &mut row);
+                } else {
+                    Self::step(simd, &step, step.len, span.clone(), &mut row);
                 }
-                if step.len() % 2 == 1 {
-                    let last = T::load(simd, step.chunk(step.len() - 1, chunk));
-                    Self::rows::<S, false>(simd, &mut held, last, last);
-                }
-                sums.lanes[sum_at].0 = cast(held.sums);
-                if SQUARES {
-                    squares[square_at].0 = cast(held.squares);
-                }
-                if Self::SPLIT {
-                    top_halves[square_at].0 = cast(held.top_halves);
-                }
-                if EXTREMES {
-                    extremes[chunk].0 = cast(held.extremes);
-                }
-            }
-        }
+            },
+        );
     }
 }

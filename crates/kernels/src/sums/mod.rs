@@ -4,6 +4,7 @@
 //! kernels add up a few rows of one class in registers and then touch that class's sums once.
 
 mod exact;
+mod many;
 mod powers;
 mod read;
 mod tile;
@@ -12,14 +13,15 @@ pub(crate) mod words;
 use ndarray::ArrayView2;
 use sidelight_traces::{Batch, Sample, SampleType, with_samples};
 
-use self::exact::Exact;
+use self::exact::{Exact, Short};
+use self::many::{Doubles, Integers, Layout, Singles};
 use self::powers::{Lanes, Powers};
 use self::tile::Tile;
 use crate::{Grouping, InstructionSet};
 
 const CHUNK: usize = 32;
 /// Bytes of a row in a tile that is read once, from main memory.
-const STREAMED_TILE_BYTES: usize = 2048;
+const STREAMED_TILE_BYTES: usize = 4096;
 /// Bytes in a tile that is packed and then read once for each variable.
 const PACKED_TILE_BYTES: usize = 1 << 20;
 
@@ -31,6 +33,16 @@ struct Aligned<T>(T);
 #[inline(always)]
 fn chunk_start(chunk: usize, columns: usize) -> usize {
     (chunk * CHUNK).min(columns.saturating_sub(CHUNK))
+}
+
+/// A chunk, column by column. Unlike `array::from_fn` it is always inlined, and so compiled for the caller's instructions.
+#[inline(always)]
+fn lanewise<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; CHUNK] {
+    let mut values = [T::default(); CHUNK];
+    for (at, slot) in values.iter_mut().enumerate() {
+        *slot = value(at);
+    }
+    values
 }
 
 /// What to keep for one variable.
@@ -70,6 +82,8 @@ impl Shape {
 #[derive(Clone)]
 struct Variable {
     shape: Shape,
+    /// Whether it has only plain sums, like enough others for them to share the kernel in `many`.
+    is_among_many: bool,
     counts: Vec<u64>,
     exact: Option<Exact>,
     powers: Option<Powers>,
@@ -92,6 +106,8 @@ impl ClassSums {
     /// Empty sums over `columns` columns, which must not be zero.
     pub fn new(sample_type: SampleType, columns: usize, shapes: &[Shape]) -> Self {
         let chunks = columns.div_ceil(CHUNK);
+        let is_plain = |shape: &Shape| shape.degree == 1 && !shape.totals && columns >= CHUNK;
+        let are_many = shapes.iter().filter(|shape| is_plain(shape)).count() > 2;
         let variable = |&shape: &Shape| {
             assert!((1..=Shape::MAX_DEGREE).contains(&shape.degree) && shape.classes > 0 && columns > 0);
             let exact = match sample_type {
@@ -103,7 +119,13 @@ impl ClassSums {
             };
             let floats = Shape { totals: shape.totals && exact.is_none(), ..shape };
             let powers = (exact.is_none() || shape.degree > 2).then(|| Powers::new(floats, chunks));
-            Variable { shape, counts: vec![0; shape.classes], exact, powers }
+            Variable {
+                shape,
+                is_among_many: are_many && is_plain(&shape),
+                counts: vec![0; shape.classes],
+                exact,
+                powers,
+            }
         };
         let variables = shapes.iter().map(variable).collect();
         Self { sample_type, columns, instructions: InstructionSet::chosen(), pivot: Vec::new(), variables }
@@ -134,17 +156,47 @@ impl ClassSums {
             variable.exact.iter_mut().for_each(|exact| exact.make_room(grouping));
         }
         match batch {
-            Batch::I8(values) => self.add_tiles(values.view(), groupings, Exact::add),
-            Batch::U8(values) => self.add_tiles(values.view(), groupings, Exact::add),
-            Batch::I16(values) => self.add_tiles(values.view(), groupings, Exact::add),
-            Batch::U16(values) => self.add_tiles(values.view(), groupings, Exact::add),
-            Batch::I32(values) => self.add_tiles(values.view(), groupings, |_, _, _, _| {}),
-            Batch::F32(values) => self.add_tiles(values.view(), groupings, |_, _, _, _| {}),
-            Batch::F64(values) => self.add_tiles(values.view(), groupings, |_, _, _, _| {}),
+            Batch::I8(values) => self.add_integers(values.view(), groupings),
+            Batch::U8(values) => self.add_integers(values.view(), groupings),
+            Batch::I16(values) => self.add_integers(values.view(), groupings),
+            Batch::U16(values) => self.add_integers(values.view(), groupings),
+            Batch::I32(values) => self.add_floats::<_, Doubles>(values.view(), groupings),
+            Batch::F32(values) => self.add_floats::<_, Singles>(values.view(), groupings),
+            Batch::F64(values) => self.add_floats::<_, Doubles>(values.view(), groupings),
             // Few processors convert these in vectors, so kernels of their own would gain nothing.
             Batch::U32(_) | Batch::I64(_) | Batch::U64(_) => {
-                self.add_tiles(batch.to_f64().view(), groupings, |_, _, _, _| {})
+                self.add_floats::<_, Doubles>(batch.to_f64().view(), groupings)
             }
+        }
+    }
+
+    fn add_integers<T: Short>(&mut self, values: ArrayView2<T>, groupings: &[Grouping]) {
+        self.add_plain::<T, Integers>(values, groupings, |variable| {
+            variable.exact.as_mut().map(Exact::lanes)
+        });
+        self.add_tiles(values, groupings, Exact::add);
+    }
+
+    fn add_floats<T: Sample, L: Layout<T, Sums = Lanes>>(
+        &mut self,
+        values: ArrayView2<T>,
+        groupings: &[Grouping],
+    ) {
+        self.add_plain::<T, L>(values, groupings, |variable| variable.powers.as_mut().map(Powers::lanes));
+        self.add_tiles(values, groupings, |_, _, _, _| {});
+    }
+
+    fn add_plain<T: Sample, L: Layout<T>>(
+        &mut self,
+        values: ArrayView2<T>,
+        groupings: &[Grouping],
+        sums: fn(&mut Variable) -> Option<&mut [L::Sums]>,
+    ) {
+        let plain = self.variables.iter_mut().zip(groupings).filter(|(variable, _)| variable.is_among_many);
+        let mut targets: Vec<_> =
+            plain.filter_map(|(variable, grouping)| Some((grouping, sums(variable)?))).collect();
+        if !targets.is_empty() {
+            many::add::<T, L>(self.instructions, values, &self.pivot, &mut targets);
         }
     }
 
@@ -155,18 +207,21 @@ impl ClassSums {
         add_exact: AddExact<T>,
     ) {
         let (chunks, chunk_bytes) = (self.columns.div_ceil(CHUNK), size_of::<[T; CHUNK]>());
-        let pack = self.variables.len() > 2 || self.columns < CHUNK;
+        let pack = self.variables.iter().filter(|variable| !variable.is_among_many).count() > 2
+            || self.columns < CHUNK;
         let row_bytes = if pack {
             STREAMED_TILE_BYTES.min(PACKED_TILE_BYTES / values.nrows())
         } else {
-            STREAMED_TILE_BYTES
+            STREAMED_TILE_BYTES / self.variables[0].shape.degree.div_ceil(2)
         };
         let tile_chunks = chunks.div_ceil(chunks.div_ceil((row_bytes / chunk_bytes).max(1)));
         let mut buffer = Vec::new();
         for first in (0..chunks).step_by(tile_chunks) {
             let span = first..chunks.min(first + tile_chunks);
             let tile = if pack { Tile::packed(values, span, &mut buffer) } else { Tile::of(values, span) };
-            for (variable, grouping) in self.variables.iter_mut().zip(groupings) {
+            for (variable, grouping) in
+                self.variables.iter_mut().zip(groupings).filter(|(variable, _)| !variable.is_among_many)
+            {
                 // The slower kernel goes first, so that its arithmetic hides the wait for memory.
                 if let Some(powers) = &mut variable.powers {
                     powers.add(self.instructions, &tile, grouping, &self.pivot);
@@ -214,13 +269,12 @@ type AddExact<T> = fn(&mut Exact, InstructionSet, &Tile<T>, &Grouping);
 
 /// Each column's median of three medians of three rows, which an outlying trace cannot move.
 fn typical_samples<T: Sample>(values: ArrayView2<T>, rows: &[u16]) -> Vec<Lanes> {
-    let median = |[a, b, c]: [[T; CHUNK]; 3]| {
-        let ordered = |a: T, b: T| if b < a { (b, a) } else { (a, b) };
-        std::array::from_fn(|at| {
-            let (low, high) = ordered(a[at], b[at]);
-            ordered(low, ordered(high, c[at]).0).1
-        })
-    };
+    #[inline(always)]
+    fn median<T: Sample>(a: &[T; CHUNK], b: &[T; CHUNK], c: &[T; CHUNK]) -> [T; CHUNK] {
+        let (least, greatest) =
+            (|a: T, b: T| if b < a { b } else { a }, |a: T, b: T| if b > a { b } else { a });
+        lanewise(|at| greatest(least(a[at], b[at]), least(greatest(a[at], b[at]), c[at])))
+    }
     let columns = values.ncols();
     let rows: [&[T]; 9] = std::array::from_fn(|index| {
         let row = rows[index * rows.len() / 9].into();
@@ -231,10 +285,10 @@ fn typical_samples<T: Sample>(values: ArrayView2<T>, rows: &[u16]) -> Vec<Lanes>
             Some(whole) => *whole,
             None => std::array::from_fn(|at| row.get(at).copied().unwrap_or_default()),
         };
-        Aligned(
-            median([0, 1, 2].map(|third| median([0, 3, 6].map(|row| load(rows[row + third])))))
-                .map(T::to_f64),
-        )
+        let [a, b, c] =
+            [0, 1, 2].map(|third| median(&load(rows[third]), &load(rows[third + 3]), &load(rows[third + 6])));
+        let typical = median(&a, &b, &c);
+        Aligned(lanewise(|at| typical[at].to_f64()))
     };
     (0..columns.div_ceil(CHUNK)).map(typical).collect()
 }

@@ -7,7 +7,7 @@
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use sidelight_traces::Sample;
 
-use super::tile::{Step, Tile};
+use super::tile::{STREAMS, Step, Tile};
 use super::words::Words;
 use super::{Aligned, CHUNK, Shape};
 use crate::Grouping;
@@ -62,6 +62,11 @@ impl Powers {
             8 => set.run(Add::<T, 8, 1, false>(job)),
             _ => set.run(Add::<T, 16, 1, true>(job)),
         }
+    }
+
+    /// The sums, as class × chunk × power.
+    pub fn lanes(&mut self) -> &mut [Lanes] {
+        &mut self.sums
     }
 
     /// Adds sums whose pivot is greater by `shift`, expanding ((x − theirs) + shift)ᵖ binomially.
@@ -125,13 +130,13 @@ impl<T: Sample, const POWERS: usize, const WIDTH: usize, const EXTREMES: bool>
     fn registers<S: Words>(
         simd: S,
         step: &Step<T>,
-        (chunk, first): (usize, usize),
+        (rows, chunk, first): (usize, usize, usize),
         pivot: &[S::f64s],
         extremes: &mut [[S::f64s; WIDTH]; 2],
     ) -> [[S::f64s; WIDTH]; POWERS] {
         let width = WIDTH.min(CHUNK / S::F64_LANES);
         let mut sums = [[simd.splat_f64s(0.0); WIDTH]; POWERS];
-        for row in 0..step.len() {
+        for row in 0..rows.min(STREAMS) {
             let samples = &step.chunk(row, chunk)[first * S::F64_LANES..][..width * S::F64_LANES];
             for at in 0..width {
                 let mut sample = [S::f64s::zeroed()];
@@ -149,7 +154,12 @@ impl<T: Sample, const POWERS: usize, const WIDTH: usize, const EXTREMES: bool>
                     if power > 0 {
                         lower[power] = simd.mul_f64s(lower[power / 2], lower[(power - 1) / 2]);
                     }
-                    sums[power][at] = simd.add_f64s(sums[power][at], lower[power]);
+                    // Conversions share the adders, so with few powers the multipliers take one sum off them.
+                    sums[power][at] = if POWERS == 4 && power == 1 {
+                        simd.mul_add_e_f64s(lower[0], lower[0], sums[1][at])
+                    } else {
+                        simd.add_f64s(sums[power][at], lower[power])
+                    };
                 }
                 for power in formed..POWERS {
                     sums[power][at] =
@@ -170,34 +180,45 @@ impl<T: Sample, const POWERS: usize, const WIDTH: usize, const EXTREMES: bool> K
         let (registers, degree) = (CHUNK / S::F64_LANES, into.degree);
         let width = WIDTH.min(registers);
         let mut unkept = [Aligned([0.0; CHUNK]); 2];
-        for step in tile.steps(grouping) {
-            for chunk in tile.chunks.clone() {
-                step.prefetch(chunk);
-                let cell = &mut into.sums[(step.class * into.chunks + chunk) * degree..][..degree];
-                let kept = into.extremes.get_mut(chunk).unwrap_or(&mut unkept);
-                for part in 0..registers / width {
-                    let first = part * width;
-                    let mut extremes = [[S::f64s::zeroed(); WIDTH]; 2];
-                    for side in 0..2 * usize::from(EXTREMES) {
-                        extremes[side][..width].copy_from_slice(&cast_slice(&kept[side].0)[first..][..width]);
-                    }
-                    let pivot = &cast_slice(&pivot[chunk].0)[first..][..width];
-                    let sums = Self::registers(simd, &step, (chunk, first), pivot, &mut extremes);
-                    for (power, sums) in sums.iter().enumerate() {
-                        let pooled = POWERS == 2 && power >= degree;
-                        let totals = if pooled { &mut into.pooled_squares[chunk] } else { &mut cell[power] };
-                        for (total, &sum) in
-                            cast_slice_mut(&mut totals.0)[first..][..width].iter_mut().zip(sums)
-                        {
-                            *total = simd.add_f64s(*total, sum);
+        tile.steps(
+            grouping,
+            #[inline(always)]
+            |step| {
+                for chunk in tile.chunks.clone() {
+                    step.prefetch(chunk);
+                    let cell = &mut into.sums[(step.class * into.chunks + chunk) * degree..][..degree];
+                    let kept = into.extremes.get_mut(chunk).unwrap_or(&mut unkept);
+                    for part in 0..registers / width {
+                        let first = part * width;
+                        let mut extremes = [[S::f64s::zeroed(); WIDTH]; 2];
+                        for side in 0..2 * usize::from(EXTREMES) {
+                            extremes[side][..width]
+                                .copy_from_slice(&cast_slice(&kept[side].0)[first..][..width]);
+                        }
+                        let pivot = &cast_slice(&pivot[chunk].0)[first..][..width];
+                        // A constant count unrolls the usual case.
+                        let sums = if step.len == STREAMS && POWERS <= 8 {
+                            Self::registers(simd, &step, (STREAMS, chunk, first), pivot, &mut extremes)
+                        } else {
+                            Self::registers(simd, &step, (step.len, chunk, first), pivot, &mut extremes)
+                        };
+                        for (power, sums) in sums.iter().enumerate() {
+                            let pooled = POWERS == 2 && power >= degree;
+                            let totals =
+                                if pooled { &mut into.pooled_squares[chunk] } else { &mut cell[power] };
+                            for (total, &sum) in
+                                cast_slice_mut(&mut totals.0)[first..][..width].iter_mut().zip(sums)
+                            {
+                                *total = simd.add_f64s(*total, sum);
+                            }
+                        }
+                        for side in 0..2 * usize::from(EXTREMES) {
+                            cast_slice_mut(&mut kept[side].0)[first..][..width]
+                                .copy_from_slice(&extremes[side][..width]);
                         }
                     }
-                    for side in 0..2 * usize::from(EXTREMES) {
-                        cast_slice_mut(&mut kept[side].0)[first..][..width]
-                            .copy_from_slice(&extremes[side][..width]);
-                    }
                 }
-            }
-        }
+            },
+        );
     }
 }

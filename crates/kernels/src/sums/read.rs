@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayViewMut1};
+use ndarray::Array2;
 
 use super::{CHUNK, ClassSums, chunk_start};
 use crate::vectorized;
@@ -25,12 +25,12 @@ impl ClassSums {
 
     /// Classes × columns: Σ(x − pivot)ᵖ, for a power from 1 to the variable's degree.
     pub fn sums(&self, variable: usize, power: usize, columns: Range<usize>) -> Array2<f64> {
-        let mut sums = Array2::zeros((self.counts(variable).len(), columns.len()));
-        for (class, row) in sums.outer_iter_mut().enumerate() {
-            let row = ArrayViewMut1::into_slice(row).expect("a new array is contiguous");
+        let (classes, width) = (self.counts(variable).len(), columns.len());
+        let mut sums = vec![0.0; classes * width];
+        for (class, row) in sums.chunks_exact_mut(width.max(1)).enumerate() {
             self.read_class(variable, class, power, columns.clone(), row);
         }
-        sums
+        Array2::from_shape_vec((classes, width), sums).expect("the length is their product")
     }
 
     /// One row of [`Self::sums`], written into `out`.
@@ -58,10 +58,16 @@ impl ClassSums {
     /// Σ(x − pivot)ᵖ over all classes. Beyond the degree, power 2 is there if the shape has `totals`.
     pub fn total(&self, variable: usize, power: usize, columns: Range<usize>) -> Vec<f64> {
         let of = &self.variables[variable];
+        let count = of.counts.iter().sum();
         let over_classes = |power, chunk| {
             vectorized(
                 #[inline(always)]
                 || {
+                    if let Some(exact) = of.exact.as_ref().filter(|_| power == 1)
+                        && let Some(total) = exact.small_total(count, chunk, self.pivot_of(chunk))
+                    {
+                        return total;
+                    }
                     let mut total = [0.0; CHUNK];
                     for class in (0..of.counts.len()).filter(|&class| of.counts[class] > 0) {
                         let sums = self.chunk(variable, class, power, chunk);
@@ -73,9 +79,7 @@ impl ClassSums {
         };
         self.collect(columns, |chunk| match (&of.exact, &of.powers) {
             _ if power <= of.shape.degree => over_classes(power, chunk),
-            (Some(exact), _) => {
-                exact.squares(0, of.counts.iter().sum(), chunk, self.pivot_of(chunk), &over_classes(1, chunk))
-            }
+            (Some(exact), _) => exact.squares(0, count, chunk, self.pivot_of(chunk), &over_classes(1, chunk)),
             (None, powers) => powers.as_ref().expect("one kind of sums is kept").pooled_squares(chunk),
         })
     }

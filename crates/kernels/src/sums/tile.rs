@@ -11,11 +11,9 @@ use sidelight_traces::Sample;
 use super::{Aligned, CHUNK, chunk_start};
 use crate::Grouping;
 
-/// Rows that are read side by side from main memory: enough to spread the cost of touching the sums,
-/// and few enough for the prefetched rows to stay in cache.
-const STREAMS: usize = 8;
-/// The same for a packed tile, which is in cache already.
-const PACKED_STREAMS: usize = 32;
+/// Rows that are read side by side: enough to spread the cost of touching the sums, and few enough
+/// for their addresses to stay in registers.
+pub(super) const STREAMS: usize = 8;
 
 pub(super) struct Tile<'a, T> {
     first: *const T,
@@ -33,9 +31,13 @@ pub(super) struct Tile<'a, T> {
 /// Some rows of one class, and the rows that come after them.
 pub(super) struct Step<'a, T> {
     pub class: usize,
-    rows: &'a [u16],
-    ahead: &'a [u16],
-    tile: &'a Tile<'a, T>,
+    /// How many of `rows` belong to the step.
+    pub len: usize,
+    rows: [*const T; STREAMS],
+    ahead: Option<[*const T; STREAMS]>,
+    first_chunk: usize,
+    last_start: usize,
+    samples: PhantomData<&'a T>,
 }
 
 impl<'a, T: Sample> Tile<'a, T> {
@@ -94,37 +96,38 @@ impl<'a, T: Sample> Tile<'a, T> {
 
     /// The whole grouping, a few rows of one class at a time.
     #[inline(always)]
-    pub fn steps(&'a self, grouping: &'a Grouping) -> impl Iterator<Item = Step<'a, T>> {
+    pub fn steps(&self, grouping: &Grouping, mut each: impl FnMut(Step<'a, T>)) {
         assert_eq!(grouping.batch_rows(), self.rows, "the grouping is of another batch");
-        let (order, streams) = (grouping.order(), if self.packed { PACKED_STREAMS } else { STREAMS });
-        let (mut runs, mut current) = (grouping.runs(), (0, 0..0));
-        std::iter::from_fn(
-            #[inline(always)]
-            move || {
-                if current.1.is_empty() {
-                    current = runs.next()?;
-                }
-                let end = current.1.end.min(current.1.start + streams);
-                let start = std::mem::replace(&mut current.1.start, end);
-                let later = |at: usize| order.len().min(at + streams);
-                let ahead = if self.packed { &[] } else { &order[later(start)..later(end)] };
-                Some(Step { class: current.0, rows: &order[start..end], ahead, tile: self })
-            },
-        )
+        let Self { first_chunk, last_start, samples, .. } = *self;
+        for (class, run) in grouping.runs() {
+            let mut start = run.start;
+            while start < run.end {
+                let len = STREAMS.min(run.end - start);
+                let rows = self.addresses(grouping.order(), start);
+                let ahead =
+                    if self.packed { None } else { Some(self.addresses(grouping.order(), start + STREAMS)) };
+                each(Step { class, len, rows, ahead, first_chunk, last_start, samples });
+                start += len;
+            }
+        }
+    }
+
+    /// Where the rows from `start` on begin. Past the end, the last row stands in.
+    #[inline(always)]
+    fn addresses(&self, order: &[u16], start: usize) -> [*const T; STREAMS] {
+        let mut addresses = [self.first; STREAMS];
+        for (index, address) in addresses.iter_mut().enumerate() {
+            let row = order[(start + index).min(order.len() - 1)];
+            *address = self.first.wrapping_offset(row as isize * self.row_stride);
+        }
+        addresses
     }
 }
 
 impl<T: Sample> Step<'_, T> {
     #[inline(always)]
-    pub fn len(&self) -> usize {
-        self.rows.len()
-    }
-
-    #[inline(always)]
-    fn address(&self, row: u16, chunk: usize) -> *const T {
-        let column =
-            (chunk.wrapping_sub(self.tile.first_chunk).wrapping_mul(CHUNK)).min(self.tile.last_start);
-        self.tile.first.wrapping_add(column).wrapping_offset(row as isize * self.tile.row_stride)
+    fn column(&self, chunk: usize) -> usize {
+        chunk.wrapping_sub(self.first_chunk).wrapping_mul(CHUNK).min(self.last_start)
     }
 
     /// One chunk of the step's `index`th row.
@@ -132,14 +135,17 @@ impl<T: Sample> Step<'_, T> {
     pub fn chunk(&self, index: usize, chunk: usize) -> &[T; CHUNK] {
         // SAFETY: a grouping's rows are below its batch's count, which `steps` checked against the tile's,
         // and no chunk starts after `last_start`, which is a whole chunk before the row's end.
-        unsafe { &*self.address(self.rows[index], chunk).cast() }
+        unsafe { &*self.rows[index].add(self.column(chunk)).cast() }
     }
 
     /// Asks for the same chunk of the next step's rows, whose order the hardware cannot foresee.
     #[inline(always)]
     pub fn prefetch(&self, chunk: usize) {
-        for &row in self.ahead {
-            prefetch(self.address(row, chunk));
+        // Two chunks of bytes share a cache line.
+        if let Some(ahead) = self.ahead.as_ref().filter(|_| size_of::<T>() > 1 || chunk.is_multiple_of(2)) {
+            for row in ahead {
+                prefetch(row.wrapping_add(self.column(chunk)));
+            }
         }
     }
 }

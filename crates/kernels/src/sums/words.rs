@@ -3,7 +3,7 @@
 //! Widening follows x86's unpack order in every set, so that all give the same state: of each eight
 //! columns, the first four go to the first half of the result and the others to the second.
 
-use bytemuck::{Pod, cast};
+use bytemuck::{Pod, cast, pod_read_unaligned};
 
 use super::CHUNK;
 
@@ -20,10 +20,11 @@ pub(crate) const fn lane(column: usize) -> usize {
 pub(crate) trait Words: pulp::Simd {
     /// One register.
     type Vector: Pod;
-    /// The registers of a [`Narrow`].
-    type Chunk: Pod + AsRef<[Self::Vector]> + AsMut<[Self::Vector]>;
+    /// Its 16-bit lanes.
+    const LANES: usize = size_of::<Self::Vector>() / 2;
 
-    fn from_i8(self, samples: [i8; CHUNK]) -> Self::Chunk;
+    /// Sign-extends [`Self::LANES`] bytes.
+    fn extend(self, bytes: &[u8]) -> Self::Vector;
     /// `a + b`, widened.
     fn sums(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
     /// `a² + b²`, widened. It reaches 2³¹, so it is unsigned.
@@ -52,11 +53,10 @@ pub(crate) trait Words: pulp::Simd {
 
 impl Words for pulp::Scalar128b {
     type Vector = [i16; 8];
-    type Chunk = [[i16; 8]; 4];
 
     #[inline(always)]
-    fn from_i8(self, samples: [i8; CHUNK]) -> Self::Chunk {
-        cast(samples.map(i16::from))
+    fn extend(self, bytes: &[u8]) -> [i16; 8] {
+        pod_read_unaligned::<[i8; 8]>(bytes).map(i16::from)
     }
     #[inline(always)]
     fn sums(self, a: [i16; 8], b: [i16; 8]) -> [[i16; 8]; 2] {
@@ -76,24 +76,18 @@ impl Words for pulp::Scalar128b {
 
 #[cfg(target_arch = "x86_64")]
 macro_rules! x86_words {
-    ($simd:ty, $vector:ident, $registers:literal, $words:ident, $ints:ident:
+    ($simd:ty, $vector:ident, $lanes:literal, $words:ident, $ints:ident:
      $extend:ident, $low:ident, $high:ident, $dot:ident, $shift:ident) => {
         impl Words for $simd {
             type Vector = std::arch::x86_64::$vector;
-            type Chunk = [Self::Vector; $registers];
 
             #[inline(always)]
-            fn from_i8(self, samples: [i8; CHUNK]) -> Self::Chunk {
-                let parts: [[i8; CHUNK / $registers]; $registers] = cast(samples);
-                let mut chunk: Self::Chunk = bytemuck::Zeroable::zeroed();
-                for at in 0..$registers {
-                    chunk[at] = self.$words.$extend(cast(parts[at]));
-                }
-                chunk
+            fn extend(self, bytes: &[u8]) -> Self::Vector {
+                self.$words.$extend(pod_read_unaligned(bytes))
             }
             #[inline(always)]
             fn sums(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2] {
-                let ones = cast([1i16; CHUNK / $registers]);
+                let ones = cast([1i16; $lanes]);
                 [
                     self.$words.$dot(self.$words.$low(a, b), ones),
                     self.$words.$dot(self.$words.$high(a, b), ones),
@@ -113,20 +107,19 @@ macro_rules! x86_words {
 }
 
 #[cfg(target_arch = "x86_64")]
-x86_words!(pulp::x86::V3, __m256i, 2, avx2, avx2:
+x86_words!(pulp::x86::V3, __m256i, 16, avx2, avx2:
     _mm256_cvtepi8_epi16, _mm256_unpacklo_epi16, _mm256_unpackhi_epi16, _mm256_madd_epi16, _mm256_srli_epi32);
 #[cfg(target_arch = "x86_64")]
-x86_words!(pulp::x86::V4, __m512i, 1, avx512bw, avx512f:
+x86_words!(pulp::x86::V4, __m512i, 32, avx512bw, avx512f:
     _mm512_cvtepi8_epi16, _mm512_unpacklo_epi16, _mm512_unpackhi_epi16, _mm512_madd_epi16, _mm512_srli_epi32);
 
 #[cfg(target_arch = "aarch64")]
 impl Words for pulp::aarch64::Neon {
     type Vector = std::arch::aarch64::int16x8_t;
-    type Chunk = [Self::Vector; 4];
 
     #[inline(always)]
-    fn from_i8(self, samples: [i8; CHUNK]) -> Self::Chunk {
-        cast::<_, [[i8; 8]; 4]>(samples).map(|part| self.neon.vmovl_s8(cast(part)))
+    fn extend(self, bytes: &[u8]) -> Self::Vector {
+        self.neon.vmovl_s8(pod_read_unaligned(bytes))
     }
     #[inline(always)]
     fn sums(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2] {
