@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import time
 
-import torch
+import torch  # type: ignore[import-not-found, unused-ignore]
 from torch import Tensor
 
 SHAPES = [(100_000, 200), (100_000, 5_000), (1_000_000, 500), (2_000, 700)]

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
+import torch  # type: ignore[import-not-found, unused-ignore]
 from torch import Tensor, nn
 
 SAMPLES, CLASSES, SHUFFLES, GPU_TRIALS = 700, 256, 3, 24
@@ -69,7 +69,7 @@ def as_graph(step: Callable[[], None]) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    return graph.replay
+    return lambda: graph.replay()
 
 
 def pytorch_speed(case: Case, device: str, bfloat16: bool, count: int) -> float:

@@ -97,6 +97,8 @@ def test_networks_recover_key_bytes_from_held_out_real_traces(run, run_json, sha
         "0,5",
         "--net",
         "mlp:1x32",
+        "--activation",
+        "selu",
         "--epochs",
         20,
         "--batch",
@@ -170,6 +172,7 @@ def test_a_search_gives_the_table_and_its_curves(run, run_json, small, open_repo
     flags = ["--loss", "cce,flr-optimized", "--desync", "0,3", "--trials", 2, "--epochs", 2, "--retrainings", 1]
     search = run_json("search", "small.h5", "--model", "hw", *flags, "-o", "kept", "--report", "search.html")
     table = search["table"]
+    assert search["resumed"] == 0
     assert [(entry["desync"], entry["net"], entry["loss"]) for entry in table] == [
         (desync, net, loss) for desync in (0, 3) for net in ("mlp", "cnn") for loss in ("cce", "flr-optimized")
     ]

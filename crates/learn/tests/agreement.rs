@@ -6,7 +6,7 @@ use sidelight_kernels::Processor;
 use sidelight_learn::{Activation, Dataset, Examples, Loss, Network, Pass, Pick, Recipe, random};
 use sidelight_traces::Batch;
 
-use crate::{Errors, relative_error, rows_of};
+use crate::{Errors, gpu_gradient_limit, relative_error, rows_of};
 
 const TRACES: usize = 1300;
 const SAMPLES: usize = 301;
@@ -80,11 +80,11 @@ fn cuda_agrees_with_the_processor() {
         {
             errors.check(format!("{net} {what}"), relative_error(found.into_iter().zip(wanted)), 2e-2);
         }
-        // Rounding can tip a ReLU or a maximum, which moves that element's whole gradient.
-        let limit = if net.contains("max") || CASES[case].1 == Activation::Relu { 2e-1 } else { 5e-2 };
-        for tensor in network.tensors() {
-            let gradients = tensor.places().map(|place| (found.gradients[place], wanted.gradients[place]));
-            errors.check(format!("{net} {}", tensor.name), relative_error(gradients), limit);
+        // A ratio loss's bias gradients all but cancel, so each is judged together with its weights.
+        for layer in network.tensors().chunk_by(|_, next| !next.name.ends_with("weight")) {
+            let places = layer.iter().flat_map(|tensor| tensor.places());
+            let error = relative_error(places.map(|place| (found.gradients[place], wanted.gradients[place])));
+            errors.check(format!("{net} {}", layer[0].name), error, gpu_gradient_limit(net, CASES[case].1));
         }
         errors.check(
             format!("{net} later loss"),

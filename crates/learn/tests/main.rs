@@ -26,7 +26,7 @@ mod training;
 
 use std::sync::Arc;
 
-use sidelight_learn::{Rows, Scaling};
+use sidelight_learn::{Activation, Rows, Scaling};
 use sidelight_traces::Batch;
 
 fn rows_of<'a>(traces: impl Into<Batch<'a>>) -> Arc<Rows> {
@@ -45,6 +45,11 @@ fn relative_error(pairs: impl IntoIterator<Item = (f32, f32)>) -> f64 {
     };
     let (error, size) = pairs.into_iter().fold((0.0, 0.0), squares);
     (error / size.max(f64::MIN_POSITIVE)).sqrt()
+}
+
+/// Rounding to bfloat16 can tip a ReLU or a maximum, which moves that element's whole gradient.
+fn gpu_gradient_limit(net: &str, activation: Activation) -> f64 {
+    if net.contains("max") || activation == Activation::Relu { 2e-1 } else { 5e-2 }
 }
 
 /// Gathers every error against its limit, so that one run shows them all.

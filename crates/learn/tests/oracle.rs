@@ -11,7 +11,7 @@ use sidelight_learn::{
     random,
 };
 
-use crate::{Errors, relative_error, rows_of, unscaled};
+use crate::{Errors, gpu_gradient_limit, relative_error, rows_of, unscaled};
 
 type Named = BTreeMap<String, Vec<f32>>;
 
@@ -80,10 +80,13 @@ fn each_case(
 }
 
 fn matches_pytorch(device: Processor) {
-    // Values, gradients, and the steps taken.
-    let limits = if device == Processor::Cpu { [1e-5, 2e-5, 1e-3] } else { [1e-2, 3e-2, 1e-1] };
     let mut errors = Errors::default();
     each_case(device, |name, case, network, machine, picks, steps| {
+        // Values, gradients, and the steps taken.
+        let limits = match device {
+            Processor::Cpu => [1e-5, 2e-5, 1e-3],
+            Processor::Cuda => [1e-2, gpu_gradient_limit(&name, case.recipe.activation), 1e-1],
+        };
         machine.run(Pass::Score, &picks[..4]).unwrap();
         let scores = machine.scores().unwrap().into_iter().zip(case.scores.iter().copied());
         errors.check(format!("{name} scores"), relative_error(scores), limits[0]);

@@ -8,7 +8,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-import torch
+import torch  # type: ignore[import-not-found, unused-ignore]
 from torch import Tensor, nn
 
 TRACES, SAMPLES, CLASSES, CANDIDATES, STEPS, RATE = 23, 21, 9, 5, 3, 0.01

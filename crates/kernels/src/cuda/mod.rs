@@ -44,6 +44,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// The oldest compute capability with the tensor-core and asynchronous-copy instructions in use.
 pub const OLDEST_CAPABILITY: i32 = 80;
 
+/// CUDA 12.1, in the driver's numbering. Older drivers lack `cuCtxSetFlags`.
+const OLDEST_DRIVER: i32 = 12_010;
+
 /// The process's one context.
 pub struct Gpu {
     context: Arc<CudaContext>,
@@ -65,6 +68,12 @@ impl Gpu {
         // SAFETY: this only tries to load the vendor's library, whose initialisers have no preconditions.
         if !unsafe { sys::is_culib_present() } {
             return Err(Error::Unavailable("no NVIDIA driver (libcuda) was found".into()));
+        }
+        let mut version = 0;
+        // SAFETY: the library is there, and the call only writes the integer.
+        unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
+        if version < OLDEST_DRIVER {
+            return Err(Error::Unavailable("the NVIDIA driver must support CUDA 12.1 or later".into()));
         }
         let context = CudaContext::new(0)
             .map_err(|cause| Error::Unavailable(format!("the driver could not open a GPU: {cause}")))?;

@@ -113,9 +113,11 @@ impl Search<'_> {
         }
         // Each round starts afresh. That repeats a few epochs, but keeps no networks and lets a search resume anywhere.
         let mut alive: Vec<Vec<usize>> = vec![(0..self.trials).collect(); cells.len()];
-        let rounds = if self.exact { &[(10, 1)][..] } else { &ROUNDS };
-        for &(tenths, one_in) in rounds {
-            let epochs = (self.base.epochs * tenths).div_ceil(10);
+        let plan = if self.exact { &[(10, 1)][..] } else { &ROUNDS };
+        let mut rounds: Vec<_> =
+            plan.iter().map(|&(tenths, one_in)| ((self.base.epochs * tenths).div_ceil(10), one_in)).collect();
+        rounds.dedup_by_key(|(epochs, _)| *epochs);
+        for (epochs, one_in) in rounds {
             alive.iter_mut().for_each(|trials| trials.truncate(self.trials.div_ceil(one_in)));
             let places: Vec<_> = alive
                 .iter()

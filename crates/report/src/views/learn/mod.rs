@@ -56,6 +56,6 @@ fn figures(networks: &[(String, &History, &Reliance)], axis: SampleAxis) -> Vec<
         ),
         by_epoch("Training loss", Axis::new("loss"), |epoch| epoch.loss.into()),
         by_epoch("Validation cross-entropy", Axis::log("nats a trace"), |epoch| epoch.validation.cross_entropy)
-            .caption("Only cross-entropy and the focal loss aim at good probabilities; the others may raise this and still rank keys well."),
+            .caption("The ratio and ranking losses do not aim at good probabilities: they may raise this and still rank keys well."),
     ]
 }
