@@ -23,7 +23,9 @@ def test_every_exhibit_is_there_and_the_exact_values_match(run_json, open_report
     lesson = values(exhibits["Figure 8"])
     assert lesson["orders that are silent"] == [2] and lesson["best order for bit 2"][0] > 3
     orders = np.array([lesson[str(order)] for order in range(1, 9)])
-    assert orders[:, 4].max() > 5 * orders[:, 0].max()
+    # As in the paper, a million traces show the second bit and not the first.
+    t_at_a_million = orders[:, [0, 4]].max(0) * np.sqrt(1e6 / 4)
+    assert t_at_a_million[0] < 4.5 < t_at_a_million[1] - 2
     assert orders[:, 7].max() > 0.5 and np.abs(orders[:, [2, 6]] - orders[:, [3, 7]]).max() < 0.4
 
     page = open_report("paper.html")
@@ -37,5 +39,8 @@ def test_own_traces_and_table_take_the_stand_ins_place(run, run_json, tmp_path):
     exhibits = run_json("paper", "own.npy", "--table", "weights.npy", "--only", "t1,f3,f8,t4")["exhibits"]
     assert [exhibit["basis"] for exhibit in exhibits] == ["own"] * 4
     by_weight = values(exhibits[2])["3"]
-    assert by_weight[:3] == pytest.approx(by_weight[4:7]) and by_weight[1] > 0.05
+    assert by_weight[:3] == pytest.approx(by_weight[4:7])
+    assert by_weight[1] == pytest.approx(
+        run_json("plan", "--snr", 10, "--bits", 8, "--order", 3, "--power", 0.9)["effect"]
+    )
     assert "f1 to f20" in run("paper", "--only", "f21", status=2).stderr

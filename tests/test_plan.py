@@ -141,7 +141,7 @@ def test_plans_come_true_for_hotelling(plan, detect):
 @pytest.mark.parametrize("flags", ["--correction bh --points 60 --leaks 12", "--order 2 --points 16 --leaks 16"])
 def test_plans_come_true_on_simulated_devices(plan, flags):
     planned = plan(f"--effect 0.25 --power 0.8 {flags}")
-    found = plan(f"--effect 0.25 --traces {planned['traces']} {flags} --simulate --runs 120")
+    found = plan(f"--effect 0.25 --traces {planned['traces']} {flags} --simulate --runs 160")
     assert abs(found["power"] - 0.8) < 3.5 * found["standard_error"] < 0.05
 
 
