@@ -1,7 +1,7 @@
 //! Exact standard normal draws by Marsaglia and Tsang's ziggurat.
 //!
 //! Noise is most of a simulation's time. `rand_distr` has the same method behind a call that is never
-//! inlined, which halves the simulator's speed.
+//! inlined, with which a simulation takes 1.75 times as long.
 
 use std::sync::LazyLock;
 

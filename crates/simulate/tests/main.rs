@@ -31,9 +31,20 @@ fn contrast(device: &Device, scores: ArrayView1<f64>) -> (f64, f64) {
 
 #[test]
 fn a_sample_does_not_depend_on_the_rectangle() {
-    for (noise, bits, correlation_length) in [(Noise::Normal, 8, 1), (Noise::Heavy, 0, 7), (Noise::Skewed, 12, 3)] {
-        let countermeasures = Device { masks: 2, shares: Shares::Sequential, shuffle: true, jitter: 9, ..Device::default() };
-        let device = Device { traces: 40, noise, bits, correlation_length, drift: 1.0, plaintext_snr: 1.0, ..countermeasures };
+    for (noise, bits, correlation_length) in
+        [(Noise::Normal, 8, 1), (Noise::Heavy, 0, 7), (Noise::Skewed, 12, 3)]
+    {
+        let countermeasures =
+            Device { masks: 2, shares: Shares::Sequential, shuffle: true, jitter: 9, ..Device::default() };
+        let device = Device {
+            traces: 40,
+            noise,
+            bits,
+            correlation_length,
+            drift: 1.0,
+            plaintext_snr: 1.0,
+            ..countermeasures
+        };
         let (whole, capture) = (samples(&device), device.capture().unwrap());
         for (rows, columns) in [(3..4, 0..500), (17..40, 123..124), (0..9, 251..499)] {
             let part = capture.traces.read(rows.clone(), columns.clone()).unwrap().to_f64();
@@ -46,7 +57,9 @@ fn a_sample_does_not_depend_on_the_rectangle() {
 
 #[test]
 fn noise_has_the_stated_moments_and_correlation() {
-    for (noise, skew, beyond_four) in [(Noise::Normal, 0.0, 6.334e-5), (Noise::Heavy, 0.0, 3.573e-3), (Noise::Skewed, 1.414, 4.093e-3)] {
+    for (noise, skew, beyond_four) in
+        [(Noise::Normal, 0.0, 6.334e-5), (Noise::Heavy, 0.0, 3.573e-3), (Noise::Skewed, 1.414, 4.093e-3)]
+    {
         let values = samples(&Device { noise, bits: 0, ..Device::quiet(4000, 1000) });
         assert!(values.mean().unwrap().abs() < 0.002 && (values.var(0.0) - 1.0).abs() < 0.006);
         assert!((values.powi(3).mean().unwrap() - skew).abs() < 0.06, "{noise:?}");
@@ -68,7 +81,9 @@ fn normal_noise_fills_every_bin_as_the_normal_law_does() {
     let mut counts = [0.0; 90];
     let values = samples(&Device { bits: 0, seed: 2, ..Device::quiet(5000, 2000) });
     values.iter().for_each(|z| counts[(10.0 * z + 45.0).clamp(0.0, 89.0) as usize] += 1.0);
-    let below = |edge: usize| if edge.is_multiple_of(90) { edge as f64 / 90.0 } else { normal::cdf(0.1 * edge as f64 - 4.5) };
+    let below = |edge: usize| {
+        if edge.is_multiple_of(90) { edge as f64 / 90.0 } else { normal::cdf(0.1 * edge as f64 - 4.5) }
+    };
     let misfit = |bin: usize| {
         let expected = 1e7 * (below(bin + 1) - below(bin));
         (counts[bin] - expected).powi(2) / expected
@@ -83,7 +98,9 @@ fn each_model_leaks_its_own_function_at_the_stated_snr() {
     let check = |device: Device, model: &dyn Fn(u8, ArrayView1<u8>) -> f64| {
         let (capture, values) = (device.capture().unwrap(), samples(&device));
         let (plaintext, ciphertext) = (capture.plaintext.unwrap(), capture.ciphertext.unwrap());
-        let expected = Array1::from_shape_fn(20_000, |row| model(plaintext[[row, 5]] ^ NIST_KEY[5], ciphertext.row(row)));
+        let expected = Array1::from_shape_fn(20_000, |row| {
+            model(plaintext[[row, 5]] ^ NIST_KEY[5], ciphertext.row(row))
+        });
         assert!((correlation(values.column(0), expected.view()).powi(2) - 0.75).abs() < 0.012, "{device:?}");
         assert!((values.var(0.0) - 4.0).abs() < 0.15);
     };
@@ -92,10 +109,14 @@ fn each_model_leaks_its_own_function_at_the_stated_snr() {
     check(Device { leakage: Leakage::Transition, ..base.clone() }, &|input, _| weight(sbox(input) ^ input));
     let weights = (0..8).map(|bit| f64::from(1 << bit)).collect();
     check(Device { leakage: Leakage::Weighted, weights, ..base.clone() }, &|input, _| f64::from(sbox(input)));
-    check(Device { leakage: Leakage::Table, table: table.clone(), ..base.clone() }, &|input, _| table[usize::from(sbox(input))]);
+    check(Device { leakage: Leakage::Table, table: table.clone(), ..base.clone() }, &|input, _| {
+        table[usize::from(sbox(input))]
+    });
     check(Device { snr: 0.0, plaintext_snr: 3.0, ..base.clone() }, &|input, _| weight(input ^ NIST_KEY[5]));
     // Byte 5 of the last round key, from FIPS 197.
-    check(Device { round: Round::Last, ..base }, &|_, text| weight(INVERSE_SBOX[usize::from(text[5] ^ 0xee)] ^ text[9]));
+    check(Device { round: Round::Last, ..base }, &|_, text| {
+        weight(INVERSE_SBOX[usize::from(text[5] ^ 0xee)] ^ text[9])
+    });
 }
 
 #[test]
@@ -105,17 +126,22 @@ fn masking_hides_the_moments_below_the_order_that_the_truth_names() {
         let weights = vec![1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0];
         let one_bit = Device { leakage: Leakage::Weighted, weights, snr: 20.0, ..plain(40_000, 1) };
         let device = Device { masks, flaw, flaw_strength: 0.5, ..one_bit };
-        let (values, lowest) = (samples(&device), Simulation::new(&device).unwrap().truth()[0].order.unwrap());
+        let (values, lowest) =
+            (samples(&device), Simulation::new(&device).unwrap().truth()[0].order.unwrap());
         for order in 1..=lowest {
             let (t, _) = contrast(&device, values.column(0).powi(order as i32).view());
-            assert!(if order < lowest { t.abs() < 4.0 } else { t.abs() > 8.0 }, "{masks} {flaw:?} {order}: {t}");
+            assert!(
+                if order < lowest { t.abs() < 4.0 } else { t.abs() > 8.0 },
+                "{masks} {flaw:?} {order}: {t}"
+            );
         }
     }
 }
 
 #[test]
 fn shares_in_sequence_leak_only_together() {
-    let device = Device { masks: 1, shares: Shares::Sequential, snr: 5.0, bytes: vec![1], ..plain(40_000, 2) };
+    let device =
+        Device { masks: 1, shares: Shares::Sequential, snr: 5.0, bytes: vec![1], ..plain(40_000, 2) };
     let (values, simulation) = (samples(&device), Simulation::new(&device).unwrap());
     for (column, order) in [(0, 1), (0, 2), (1, 1), (1, 2)] {
         assert!(contrast(&device, values.column(column).powi(order).view()).0.abs() < 4.0);
@@ -133,10 +159,22 @@ fn shares_in_sequence_leak_only_together() {
 fn the_truth_gives_every_effect_and_no_other_sample_leaks() {
     for inputs in [Inputs::FixedVsRandom, Inputs::FixedVsFixed] {
         let planted = vec![Planted { sample: 99, effect: -0.2 }];
-        let device = Device { traces: 30_000, samples: 100, width: 2, share: 0.3, plaintext_snr: 0.5, inputs, planted, ..Device::default() };
+        let device = Device {
+            traces: 30_000,
+            samples: 100,
+            width: 2,
+            share: 0.3,
+            plaintext_snr: 0.5,
+            inputs,
+            planted,
+            ..Device::default()
+        };
         let (values, truth) = (samples(&device), Simulation::new(&device).unwrap().truth());
         for (sample, column) in values.axis_iter(Axis(1)).enumerate() {
-            let expected = truth.iter().find(|leak| leak.samples.contains(&sample)).map_or(0.0, |leak| leak.effect.unwrap());
+            let expected = truth
+                .iter()
+                .find(|leak| leak.samples.contains(&sample))
+                .map_or(0.0, |leak| leak.effect.unwrap());
             assert!((contrast(&device, column).1 - expected).abs() < 0.06, "{inputs:?} at {sample}");
         }
     }
