@@ -166,7 +166,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=200)
     options = parser.parse_args()
     binary = options.binary.resolve()
-    with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
+    with tempfile.TemporaryDirectory(dir=options.folder and Path(options.folder).resolve()) as scratch:
         os.chdir(scratch)
         jobs[options.job](binary, options.megabytes)
 

@@ -117,7 +117,7 @@ def test_tables_of_labels(read, tmp_path):
     assert np.array_equal(read("a.npy", "--labels", "two.csv")["labels"], np.c_[GROUPS, BLOCKS[:, 0]])
 
 
-@pytest.mark.parametrize("slip", ["O", "NaN", "1 1"])
+@pytest.mark.parametrize("slip", ["O", "NaN", "1 1", "#DIV/0!"])
 def test_a_bad_label_is_named(error, tmp_path, slip):
     (tmp_path / "l.txt").write_text("0\n1\n" * 3 + slip + "\n" + "1\n" * 13)
     assert "l.txt: line 7" in error("a.npy", "--labels", "l.txt")

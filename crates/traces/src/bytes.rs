@@ -15,6 +15,9 @@ use crate::{Result, Sample};
 
 /// Smaller files are cheaper to read than to map.
 const SMALLEST_MAPPING: u64 = 128 << 10;
+/// The most that one page fault maps.
+#[cfg(unix)]
+const LARGEST_FAULT: usize = 2 << 20;
 /// A spool moves to a temporary file beyond this size.
 const LARGEST_SPOOL_IN_MEMORY: usize = 1 << 20;
 
@@ -109,8 +112,10 @@ impl Bytes {
     /// Gives a range's pages back to the system. Reading them again maps them again.
     pub(crate) fn release(&self, range: Range<usize>) {
         #[cfg(unix)]
-        if let Storage::Mapped(_) = &*self.storage
-            && let Some(bytes @ [_, ..]) = self.get(range.start..range.end.min(self.len()))
+        if let Storage::Mapped(mapping) = &*self.storage
+            // Touching a page maps its neighbours too, which brings back the end of what was released before.
+            && let start = (self.range.start + range.start).saturating_sub(LARGEST_FAULT)
+            && let Some(bytes @ [_, ..]) = mapping.bytes().get(start..self.range.start + range.end.min(self.len()))
         {
             // SAFETY: the page size is always there to be asked for.
             let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;

@@ -27,7 +27,10 @@ pub(crate) fn is_spoilt_value(cell: &[u8]) -> bool {
     let text = String::from_utf8_lossy(cell).to_lowercase();
     let has_decimals = cell.windows(3).any(|three| matches!(three, [b'0'..=b'9', b'.', b'0'..=b'9']));
     let is_error = text.starts_with('#') && text.ends_with(['!', '?']);
-    MISSING.contains(&text.as_str()) || is_error || has_decimals || text.chars().all(char::is_numeric)
+    MISSING.contains(&text.as_str())
+        || is_error
+        || has_decimals
+        || text.chars().all(|letter| letter.is_numeric() || letter == '．')
 }
 
 /// How programs write that a value is missing, in lower case.

@@ -23,8 +23,8 @@ pub(crate) fn read(
 ) -> Result<Vec<Field>> {
     let mut text = Vec::with_capacity(bytes.len());
     decoded(bytes).read_to_end(&mut text).map_err(invalid)?;
-    let filled = lines(&text)
-        .filter(|(_, line)| !is_blank(line) && !line.starts_with(b"#") && !line.starts_with(b"sep="));
+    let filled =
+        lines(&text).filter(|(_, line)| !is_blank(line) && !is_comment(line) && !line.starts_with(b"sep="));
     let head: Vec<Line> = filled.clone().take(2 * LONGEST_PREAMBLE).collect();
     let Some(&(_, typical)) = head.last() else { refuse!("the file holds no values") };
     let delimiter = delimiter(&head, role);
@@ -47,6 +47,11 @@ pub(crate) fn read(
     let table = Table { rows: filled.skip(preamble), delimiter, width, names };
     let columns = table.columns_for(role, wanted, &head[preamble..])?;
     if role == Role::Labels { table.labels(&columns) } else { Ok(vec![table.bytes(&columns, role)?]) }
+}
+
+/// A spreadsheet's `#DIV/0!` is none: it stands for a trace.
+fn is_comment(line: &[u8]) -> bool {
+    line.starts_with(b"#") && !line.get(1).is_some_and(u8::is_ascii_uppercase)
 }
 
 fn delimiter(head: &[Line], role: Role) -> Delimiter {
