@@ -16,7 +16,7 @@ const CASES: [(&str, Activation, Loss, usize, usize); 7] = [
     ("mlp:2x70", Activation::Relu, Loss::Rkl, 2, 33),
     ("cnn:2x20k14+avg3s5:2x100", Activation::Selu, Loss::Cer, 256, 100),
     ("cnn:2x32k20+max5s2:1x100", Activation::Elu, Loss::FlrBalanced, 9, 50),
-    ("cnn:1x4k1+bn+avg2:2x10", Activation::Selu, Loss::Mse, 256, 50),
+    ("cnn:1x4k3+bn+avg2:2x10", Activation::Elu, Loss::Mse, 256, 50),
     ("cnn:1x8k3:1x72k5+bn+avg2s10", Activation::Tanh, Loss::Cce, 9, 20),
 ];
 

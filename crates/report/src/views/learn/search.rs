@@ -55,7 +55,7 @@ fn chosen(entry: &Entry) -> [String; 5] {
 
 fn curves(row: &[Entry], searched: &Searched) -> Vec<Figure> {
     let medians = || row.iter().filter_map(|entry| Some((word(entry.cell.loss), entry.cell.median()?)));
-    let by_traces = |title: &str, y: Axis, part: fn(&Guessing) -> (&[f64], &[[f64; 2]])| {
+    let by_traces = |title: &str, y: Axis, part: crate::views::Curve| {
         let lines = medians().filter_map(|(name, median)| {
             let attack = median.attack.as_ref()?;
             let (values, intervals) = part(attack);
