@@ -3,7 +3,7 @@
 import numpy as np
 
 KEY = bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c")
-WEIGHT = np.array([bin(byte).count("1") for byte in range(256)])
+WEIGHT = np.array([byte.bit_count() for byte in range(256)])
 
 
 def _sbox():

@@ -31,7 +31,7 @@ def test_every_kind_of_test_has_its_picture_and_names_stay_text(run, open_report
         KEY.hex(),
         "--report",
         "r.html",
-        *"--test t,pairs,ks,hotelling --clusters 5 --growth".split(),
+        *["--test", "t,pairs,ks,hotelling", "--clusters", "5", "--growth"],
     )
     page = open_report("r.html")
     text = page.inner_text("body")

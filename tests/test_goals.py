@@ -26,6 +26,15 @@ def test_sound_masking_with_a_clear_plaintext_leaks_no_secret(run, run_json):
     assert run_json("evaluate", capture, "--goal", "security", "--order", 3)["regions"][0]["order"] == 3
 
 
+def test_a_clear_plaintext_raises_no_alarms_at_order_two_or_in_the_map(run, run_json):
+    alarms = {"security": 0, "map": 0}
+    for seed in range(25):
+        capture = simulate(run, f"--traces 2000 --samples 40 --byte 0 --masks 2 --plaintext-snr 1 --seed {seed}")
+        for goal in alarms:
+            alarms[goal] += run_json("evaluate", capture, "--byte", 0, "--goal", goal)["verdict"] == "leak"
+    assert max(alarms.values()) <= 4
+
+
 def test_security_finds_shares_that_the_likely_tests_miss(run, run_json):
     capture = simulate(run, "--traces 10000 --samples 100 --byte 0 --masks 1 --shares sequential")
     assert run_json("evaluate", capture)["verdict"] == "inconclusive"
@@ -46,9 +55,10 @@ def test_the_map_names_each_byte_and_exports_it(run, run_json, tmp_path):
 def test_the_map_says_what_it_cannot_tell_apart(run, run_json):
     capture = simulate(run, "--traces 2000 --samples 60 --inputs random --byte 0 --snr 2")
     result = run_json("evaluate", capture, "--goal", "map", "--target", "aes.sbox,aes.shiftrows")
-    assert [each["variables"] for each in result["ambiguities"] if each["correlation"] > 0.999] == [
-        ["aes.sbox[0].hw", "aes.shiftrows[0].hw"]
+    (alike,) = [
+        each for each in result["ambiguities"] if each["variables"] == ["aes.sbox[0].hw", "aes.shiftrows[0].hw"]
     ]
+    assert alike["correlation"] == pytest.approx(1) and len(alike["samples"]) == 3
 
 
 def test_formulas_in_names_stay_text_in_csv(run, random, tmp_path):

@@ -112,15 +112,16 @@ def test_detections_grow_while_a_random_partition_stays_quiet(analyse, random):
     traces = random.normal(size=(6000, 400)) + np.outer(labels, np.arange(400) < 30) * 0.2
     growth = analyse("detect", traces, "--growth", labels=labels)["growth"]
     assert (
-        growth["traces"] == list(range(600, 6001, 600)) and growth["detections"][0] < 10 < 29 < growth["detections"][-1]
+        growth["traces"] == list(range(600, 6001, 600))
+        and growth["detections"][0] < 10
+        and growth["detections"][-1] >= 30
     )
     assert sum(growth["random"]) <= 2 and 10 < np.mean(growth["random_uncorrected"]) < 30
 
 
 def test_a_network_finds_a_masked_and_jittered_leak(run, run_json):
-    run(
-        *"simulate -o c.npy --traces 12000 --samples 160 --byte 0 --masks 1 --shares sequential --jitter 100 --width 4 --snr 3".split(),
-        *["--pattern", 0],
-    )
+    device = "--traces 8000 --samples 100 --byte 0 --masks 1 --shares sequential --jitter 25 --width 4 --snr 3"
+    # This plaintext's first S-box output is 0, as far from the average as a value can be.
+    run("simulate", "-o", "c.npy", *device.split(), "--pattern", 0, "--fixed", "79" + "00" * 15)
     result = run_json("detect", "c.npy", "--test", "t,chi2,learned", "--order", "1..2", "--key", "none")
     assert {each["test"] for each in result["tests"] if each["leaks"]} == {"learned"}

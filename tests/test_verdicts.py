@@ -173,6 +173,13 @@ def test_drift_is_no_leak_but_a_leak_beside_it_is(analyse, run, random):
     assert [entry(analyse("evaluate", each, labels=labels))["leaks"] for each in (traces, noise)] == [[5], [5]]
 
 
+def test_shifted_traces_are_named(run, run_json):
+    for jitter in (0, 30):
+        run("simulate", "-o", "c.npy", "--traces", 200, "--jitter", jitter)
+        shift = run_json("evaluate", "c.npy")["health"]["misaligned_by"]
+        assert 5 < shift <= 30 if jitter else shift is None
+
+
 def test_a_control_capture_explains_an_offset(analyse, random):
     first, second, control = random.normal(size=(3, 1500, 30)) + np.reshape([0, 0.3, -0.25], (3, 1, 1))
     assert analyse("evaluate", first, versus=second)["verdict"] == "leak"

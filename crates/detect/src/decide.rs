@@ -53,6 +53,27 @@ impl Rule {
             .map_or(f64::NEG_INFINITY, |last| sorted[last])
     }
 
+    /// Steps up again through the leaks alone. Hits that were explained away are no discoveries, and must not loosen the level.
+    pub fn recount(&self, findings: &mut [Finding]) {
+        let hits = || {
+            self.members
+                .iter()
+                .flat_map(|&(test, weight)| findings[test].hits.iter().map(move |hit| (hit, weight.ln())))
+        };
+        if hits().any(|(hit, _)| hit.cause != Cause::Secret) {
+            let cutoff = self.cutoff(
+                hits()
+                    .filter(|(hit, _)| hit.cause == Cause::Secret)
+                    .map(|(hit, ln_weight)| hit.ln_p - ln_weight),
+            );
+            for &(test, weight) in &self.members {
+                findings[test]
+                    .hits
+                    .retain(|hit| hit.cause != Cause::Secret || hit.ln_p - weight.ln() <= cutoff);
+            }
+        }
+    }
+
     /// Fills in the members' hits and p-value curves. With no set to look at, the bounds decide.
     pub fn decide(
         &self,

@@ -30,13 +30,13 @@ mod variable;
 
 pub use design::{Design, Groups};
 pub use finding::{Cause, Envelope, Finding, Hit, Picture};
-pub use hygiene::{NonFinite, Screening, clipped_columns, fixed_group, screen};
+pub use hygiene::{NonFinite, Screening, clipped_columns, fixed_group, misalignment, screen};
 pub use judge::judge;
 pub use options::{Candidate, Family, Options, Outcome};
 pub use run::run;
-pub use snapshot::Snapshot;
 pub use scan::Summary;
 pub use sensitivity::Sensitivity;
+pub use snapshot::Snapshot;
 pub use test::{Level, Needs, Pass, Points, Suspect, Test};
 pub use tile::Tile;
 pub use variable::{Role, Variable};

@@ -68,9 +68,10 @@ pub(crate) fn explain<'a>(
         hits.sort_by(|a, b| findings[a.0].hits[a.1].ln_p.total_cmp(&findings[b.0].hits[b.1].ln_p));
     }
     // Only these hits are tested again, so a tenth of α shared among them keeps the run's error rate.
-    let ln_level = level
-        .max(options.alpha / 10.0 / requests.iter().map(|(_, (_, hits))| hits.len()).sum::<usize>() as f64)
-        .ln();
+    // A campaign that is looked at again and again has none to spare.
+    let spare = if options.stopping.is_some() { 0.0 } else { options.alpha / 10.0 };
+    let ln_level =
+        level.max(spare / requests.iter().map(|(_, (_, hits))| hits.len()).sum::<usize>() as f64).ln();
     let prepared: BTreeMap<_, _> = requests
         .iter()
         .flat_map(|(_, (bytes, hits))| hits.iter().map(move |&(test, _)| ((test, bytes), OnceLock::new())))

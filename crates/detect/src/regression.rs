@@ -8,8 +8,8 @@ use sidelight_kernels::linalg::{product_f64, symmetric_eigen};
 use sidelight_stats::distribution::fisher;
 use sidelight_targets::{Inputs, PublicByte};
 
-use crate::Variable;
 use crate::variable::LEFT_OUT;
+use crate::{Role, Variable};
 
 pub(crate) fn product(a: ArrayView2<f64>, b: ArrayView2<f64>) -> Array2<f64> {
     let mut out = Array2::zeros((a.nrows(), b.ncols()));
@@ -160,8 +160,8 @@ impl<'a> Regression<'a> {
             (&with_features - &times(with_variable.view(), self.overlap.view())).view(),
             self.beside_variable.view(),
         );
-        let (by_public, by_variable) =
-            (times(with_features.view(), self.alone.view()).pow2().sum(), with_variable.pow2().sum());
+        let alone = times(with_features.view(), self.alone.view());
+        let (by_public, by_variable) = (alone.pow2().sum(), with_variable.pow2().sum());
         let by_both = by_variable + beside.pow2().sum();
         // Gains at the level of rounding are none, which matters when there is no noise.
         let f_test = |gain: f64, added: usize, explained: f64, used: usize| {
@@ -184,11 +184,16 @@ impl<'a> Regression<'a> {
                 .iter()
                 .zip(&self.diagonal)
                 .all(|(sum, norm)| sum * sum <= 0.999 * by_variable * norm + 1e-9 * total),
-            slopes: times(beside.view(), self.beside_variable.t()),
+            // An intermediate may span the features, and leave no slopes beside it.
+            slopes: if self.variable.role == Role::Labels {
+                times(beside.view(), self.beside_variable.t())
+            } else {
+                times(alone.view(), self.alone.t())
+            },
         }
     }
 
-    /// The column less its public part and its class means, which the slopes' own error would shift.
+    /// The column less its public part. Labelled groups lose their means too, since the slopes' own error shifts a fixed group's.
     pub fn residual(&self, fit: &Fit, column: &[f64]) -> Vec<f64> {
         let slopes = fit
             .slopes
@@ -199,6 +204,9 @@ impl<'a> Regression<'a> {
             self.factors.iter().enumerate().map(|(index, factor)| parts[(index, factor.at(row))]).sum::<f64>()
         };
         let residual: Vec<f64> = (0..column.len()).map(|row| column[row] - public(row)).collect();
+        if self.variable.role != Role::Labels {
+            return residual;
+        }
         let ((classes, samples), mut means) =
             (self.variable.select(&residual), vec![0.0; self.variable.counts.len()]);
         classes

@@ -76,6 +76,11 @@ pub fn run(capture: &Capture, options: &Options, choose: Choose) -> Result<Outco
     let mut findings = ledger.findings;
     public::explain(&set, &design.inputs(), &tests, &mut findings, family.level, options)?;
     drift::explain(&mut findings, family.level, options.offset);
+    if matches!(family.correction, Correction::Bh | Correction::By) {
+        let members = weights(&tests[..chosen], set.samples()).into_iter().enumerate().collect();
+        Rule { correction: family.correction, alpha: family.alpha, size: family.planned, members }
+            .recount(&mut findings);
+    }
     findings.iter_mut().for_each(|finding| finding.suspects = Vec::new());
     let summary = summaries.swap_remove(0);
     Ok(Outcome {

@@ -39,9 +39,10 @@ impl Grouping {
         // Four interleaved counts, since with few classes each increment would wait for the one before.
         let mut next = vec![[0u16; 4]; classes + 1];
         let quarter = labels.len().div_ceil(4);
+        let rows_at = |index: usize| (0..4).map(move |part| (part, part * quarter + index));
         for index in 0..quarter {
-            for part in 0..4 {
-                if let Some(&label) = labels.get(part * quarter + index) {
+            for (part, row) in rows_at(index) {
+                if let Some(&label) = labels.get(row) {
                     next[slot(label)][part] += 1;
                 }
             }
@@ -58,10 +59,10 @@ impl Grouping {
         }
         let mut order = vec![0; labels.len()];
         for index in 0..quarter {
-            for part in 0..4 {
-                if let Some(&label) = labels.get(part * quarter + index) {
+            for (part, row) in rows_at(index) {
+                if let Some(&label) = labels.get(row) {
                     let place = &mut next[slot(label)][part];
-                    order[usize::from(*place)] = (part * quarter + index) as u16;
+                    order[usize::from(*place)] = row as u16;
                     *place += 1;
                 }
             }

@@ -112,11 +112,12 @@ pub fn ln_p(terms: &Terms, traces: impl Iterator<Item = (usize, f64)> + Clone) -
         return (LN_2 + ln_p_of_most).min(0.0);
     }
     // Coarse data moves in steps, and the observed step counts whole.
-    let corrected = total.abs() - 0.5 * typical_gap(&values) * typical_gap(&classes);
+    let half_step = 0.5 * typical_gap(&values) * typical_gap(&classes);
+    let corrected = total.abs() - half_step;
     if corrected < 0.1 * terms.traces.sqrt() {
         return 0.0;
     }
-    (LN_2 + saddlepoint(&values, &classes, corrected).max(ln_p_of_most)).min(0.0)
+    (LN_2 + saddlepoint(&values, &classes, corrected, half_step).max(ln_p_of_most)).min(0.0)
 }
 
 /// A score or weight, and the traces that have it.
@@ -156,7 +157,7 @@ fn extreme(values: &[Level], classes: &[Level]) -> (f64, f64) {
 /// Skovgaard's double saddlepoint: each trace draws its class independently, given that the class counts come out right.
 ///
 /// The unknowns are the tilt of the sum, in place 0, and the log odds of each other class against class 0.
-fn saddlepoint(values: &[Level], classes: &[Level], total: f64) -> f64 {
+fn saddlepoint(values: &[Level], classes: &[Level], total: f64, half_step: f64) -> f64 {
     let (size, traces) = (classes.len(), classes.iter().map(|class| class.count).sum::<f64>());
     let evaluate = |at: &[f64]| {
         let mut gradient: Vec<f64> = classes.iter().map(|class| class.count).collect();
@@ -197,7 +198,10 @@ fn saddlepoint(values: &[Level], classes: &[Level], total: f64) -> f64 {
         let Some((step, ln_determinant)) = solve(&mut curvature, &gradient) else { break };
         if step.iter().zip(&gradient).map(|(step, slope)| step * slope).sum::<f64>() < 1e-6 {
             let root = (2.0 * (objective - untilted)).sqrt();
-            let ln_wald = at[0].ln() + 0.5 * (ln_determinant - (size - 1) as f64 * traces.ln() - ln_shares);
+            // On a lattice the tilt t becomes sinh(th)/h. Beyond a step's worth of tilt the lattice is too uneven to rely on.
+            let lattice = (at[0] * half_step).clamp(1e-9, 2.0);
+            let ln_wald = (at[0] * lattice.sinh() / lattice).ln()
+                + 0.5 * (ln_determinant - (size - 1) as f64 * traces.ln() - ln_shares);
             approximation = normal::ln_sf(root + (ln_wald - root.ln()) / root);
             break;
         }

@@ -1,10 +1,12 @@
-//! The experiment's own faults: rows that are no evidence, samples that are no numbers, clipping, and fixed inputs.
+//! The experiment's own faults: rows that are no evidence, samples that are no numbers, clipping, misalignment and fixed inputs.
 
+mod alignment;
 mod clipping;
 mod finite;
 mod fixed;
 mod rows;
 
+pub use alignment::misalignment;
 pub use clipping::clipped_columns;
 pub use finite::NonFinite;
 pub(crate) use finite::Patched;

@@ -127,9 +127,12 @@ impl ShapeStatistic for ContinuousInformation {
         if level.first.ln() < self.ln_p_floor() {
             return None;
         }
-        // Tied traces that straddle two cells are dealt between them at random.
+        // Tied traces that straddle two cells are dealt between them at random, and anew for other traces.
+        let seed = table.iter().fold(seed, |seed, &count| {
+            (seed ^ u64::from(count)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31)
+        });
         let (mut random, mut cells, mut room, mut cell) =
-            (Random::seed_from_u64(!seed), [0; CELLS], self.sizes, 0);
+            (Random::seed_from_u64(seed), [0; CELLS], self.sizes, 0);
         for [a, b] in two_groups(table) {
             let (mut all, mut first) = ((a + b) as u64, a as u64);
             while all > 0 {

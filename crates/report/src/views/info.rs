@@ -22,7 +22,10 @@ fn warnings(found: &Suspicious) -> Vec<String> {
     let warning = |(places, what): (&Vec<usize>, &str)| {
         format!("{what}: {} ({} in all)", runs(places, LISTED), count(places.len()))
     };
-    kinds.into_iter().filter(|(places, _)| !places.is_empty()).map(warning).collect()
+    let shifted = found
+        .misaligned_by
+        .map(|shift| format!("The traces look shifted by up to {}: try --align", plural(shift, "sample")));
+    kinds.into_iter().filter(|(places, _)| !places.is_empty()).map(warning).chain(shifted).collect()
 }
 
 fn traces(title: &str, position: &str, preview: &Preview) -> Figure {

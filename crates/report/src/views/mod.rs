@@ -8,3 +8,6 @@ mod learn;
 mod paper;
 mod plan;
 mod simulate;
+
+/// Picks one of an attack's curves, with its intervals.
+type Curve = fn(&sidelight::attack::Guessing) -> (&[f64], &[[f64; 2]]);

@@ -101,26 +101,26 @@ pub(super) fn assess(run: &Run, outcome: &Outcome) -> Assurance {
     // A bound that holds whenever one stops is the boundary's own.
     let uncertainty = if run.stop_early { boundary(run.alpha, 1.0) / 2.0 } else { run.alpha };
     Assurance {
-        effect_bound: effect_bound(findings, uncertainty),
+        effect_bound: effect_bound(findings, uncertainty, family.level),
         ..Procedure { run, weakest, level: &level }.assurance(*traces)
     }
 }
 
 /// The largest |d| + z·se. The place with the largest true effect is below it with confidence 1 − α, so no correction is needed.
-pub(super) fn effect_bound(findings: &[Finding], alpha: f64) -> Option<f64> {
+pub(super) fn effect_bound(findings: &[Finding], alpha: f64, level: f64) -> Option<f64> {
     let bound = |finding: &Finding| {
         let weakest = finding.weakest.as_ref()?;
-        // What public data explains is no leak, and the places that remain are all below the threshold.
-        let explained =
-            finding.hits.iter().filter(|hit| hit.cause != Cause::Secret).map(|hit| hit.statistic.abs());
-        let leaks = finding.hits.iter().any(|hit| hit.cause == Cause::Secret);
-        let peak = explained.filter(|_| !leaks).fold(finding.peak.as_ref()?.1.abs(), f64::min);
-        let t = if finding.test == "rho" {
-            peak * (weakest.freedom / (1.0 - peak * peak).max(1e-12)).sqrt()
+        let (peak, freedom) = (finding.peak.as_ref()?.1.abs(), weakest.freedom.max(1.0));
+        let mut t = if finding.test == "rho" {
+            peak * (freedom / (1.0 - peak * peak).max(1e-12)).sqrt()
         } else {
             peak
         };
-        Some((t + student::isf_ln(alpha.ln(), weakest.freedom.max(1.0))) * weakest.standard_error)
+        // What public data explains is no leak, and all that is left beside it is below the threshold.
+        if !finding.hits.is_empty() && finding.hits.iter().all(|hit| matches!(hit.cause, Cause::Public(_))) {
+            t = t.min(student::isf_ln((level / 2.0).ln(), freedom));
+        }
+        Some((t + student::isf_ln(alpha.ln(), freedom)) * weakest.standard_error)
     };
     findings.iter().filter_map(bound).reduce(f64::max)
 }

@@ -146,7 +146,7 @@ pub(super) fn coverage(
     vec![
         dimension(
             "intermediates",
-            listed(sources.iter().map(source)),
+            sources.iter().map(source).collect::<Vec<_>>().join("; "),
             if specific {
                 "every other intermediate value"
             } else {
@@ -155,8 +155,8 @@ pub(super) fn coverage(
         ),
         dimension(
             "leakage forms",
-            listed(forms.into_iter().flatten()),
-            &listed(other_forms.into_iter().flatten()),
+            forms.into_iter().flatten().collect::<Vec<_>>().join("; "),
+            &other_forms.into_iter().flatten().collect::<Vec<_>>().join("; "),
         ),
         dimension(
             "locations and tuples",

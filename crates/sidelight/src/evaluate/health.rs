@@ -40,6 +40,8 @@ pub struct Health {
     pub constant_samples: Vec<usize>,
     /// Samples at which a group's first half differs from its second, where groups were not interleaved.
     pub drifting_samples: Vec<usize>,
+    /// If the traces look shifted against each other: by how many samples. Named tests skip this check.
+    pub misaligned_by: Option<usize>,
     /// Whether the key fails to take the plaintexts to the ciphertexts.
     pub wrong_key: bool,
 }
@@ -82,6 +84,7 @@ impl Health {
                     .iter()
                     .any(|half| half.statistic[sample].abs() > DRIFTING && half.variable.traces() > 30.0)
             }),
+            misaligned_by: None,
             wrong_key: is_wrong_key(capture, &outcome.screening.keep),
         }
     }

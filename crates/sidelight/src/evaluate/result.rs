@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::Serialize;
-use sidelight_detect::{Envelope, Family, Finding, Outcome, Role};
+use sidelight_detect::{Envelope, Family, Finding, Outcome, Role, misalignment};
 use sidelight_traces::{Capture, Pipeline, SampleAxis};
 
 use super::regions::regions;
@@ -142,7 +142,11 @@ pub struct Evaluation {
 
 impl Evaluation {
     pub(super) fn new(capture: &Capture, run: &Run, outcome: Outcome, assurance: Assurance) -> Result<Self> {
-        let (health, traces, axis) = (Health::new(capture, &outcome), outcome.traces, capture.axis);
+        let (mut health, traces, axis) = (Health::new(capture, &outcome), outcome.traces, capture.axis);
+        if run.tests.is_empty() {
+            health.misaligned_by =
+                misalignment(&*capture.traces, &outcome.screening.keep)?.map(|shift| shift * axis.step);
+        }
         let Outcome { family, mut findings, chosen, envelopes, summary, skipped, .. } = outcome;
         let controls = findings
             .split_off(chosen)

@@ -209,7 +209,8 @@ pub struct Run {
 
 impl Default for Run {
     fn default() -> Self {
-        Self { data: Data::default(), ..clap::Parser::parse_from(["run", "traces"]) }
+        let flags: Self = clap::Parser::parse_from(["run", "traces"]);
+        Self { data: Data::default(), ..flags }
     }
 }
 

@@ -99,7 +99,11 @@ pub(super) fn two_stages(
         detectable_effect: one.detectable_effect.zip(two.detectable_effect).map(|(one, two)| one.max(two)),
         power_at_effect: one.power_at_effect.zip(two.power_at_effect).map(|(one, two)| one * two),
         traces_needed: one.traces_needed.zip(two.traces_needed).map(|(one, two)| one.max(two)),
-        effect_bound: effect_bound(&second.findings[..second.chosen], run.alpha),
+        effect_bound: effect_bound(
+            &second.findings[..second.chosen],
+            run.alpha,
+            first.family.level / CANDIDATES as f64,
+        ),
     };
     for (confirmed, explored) in second.findings.iter_mut().zip(&first.findings) {
         (confirmed.hypotheses, confirmed.missed_varying) =

@@ -45,11 +45,7 @@ pub fn sections(attack: &Attack) -> Vec<Section<'_>> {
 }
 
 /// The byte that needs the most traces, with its interval, over the other bytes.
-fn hardest_of(
-    attack: &Attack,
-    curves: &[(usize, &Guessing)],
-    part: fn(&Guessing) -> (&[f64], &[[f64; 2]]),
-) -> Vec<Series> {
+fn hardest_of(attack: &Attack, curves: &[(usize, &Guessing)], part: crate::views::Curve) -> Vec<Series> {
     let effort = |guessing: &Guessing| (guessing.traces_to_disclosure.unwrap_or(usize::MAX), guessing.last());
     let Some(&(hardest, guessing)) =
         curves.iter().reduce(|a, b| if effort(b.1) > effort(a.1) { b } else { a })

@@ -116,6 +116,8 @@ fn histograms(worst: &Worst) -> Figure {
     let bin = |sample: f64| ((sample - low + step / 2.0) / width) as usize;
     let centres: Vec<f64> =
         (0..=bin(high)).map(|bin| low + bin as f64 * width + (width - step) / 2.0).collect();
+    // A rare class's histogram is mostly noise, and would hide the others.
+    let is_drawn = |class: &&(String, Vec<f64>)| worst.classes.len() == 2 || 50 * class.1.len() >= all.len();
     let series = |(name, samples): &(String, Vec<f64>)| {
         let mut shares = vec![0.0; centres.len()];
         samples.iter().for_each(|&sample| shares[bin(sample)] += 1.0 / samples.len() as f64);
@@ -130,7 +132,7 @@ fn histograms(worst: &Worst) -> Figure {
         "amplitude",
         "share of the class's traces",
     )
-    .all_series(worst.classes.iter().map(series))
+    .all_series(worst.classes.iter().filter(is_drawn).map(series))
 }
 
 pub(super) fn statistics(result: &Evaluation) -> Section<'_> {
@@ -141,7 +143,9 @@ pub(super) fn statistics(result: &Evaluation) -> Section<'_> {
         .map(|test| (test.test, test.order, &test.source))
         .collect();
     let mut envelopes: Vec<_> = result.plots.envelopes.iter().collect();
-    envelopes.sort_by_key(|envelope| !leaking.contains(&(envelope.test, envelope.order, &envelope.source)));
+    envelopes.sort_by_key(|envelope| {
+        (envelope.test == "control", !leaking.contains(&(envelope.test, envelope.order, &envelope.source)))
+    });
     envelopes.truncate(MOST_CURVES);
     let mut section = Section::new("The statistics").page_only();
     if let Some(&first) = envelopes.first() {
@@ -188,13 +192,13 @@ pub(super) fn by_intermediate(result: &Evaluation) -> Section<'_> {
         for (test, hit) in shown() {
             let cells = rows
                 .entry((&test.source, test.byte.filter(|_| by_byte)))
-                .or_insert_with(|| vec![f64::NAN; result.samples.div_ceil(width)]);
+                .or_insert_with(|| vec![0.0; result.samples.div_ceil(width)]);
             let cell = &mut cells[(hit.samples[0] - axis.first) / axis.step / width];
             *cell = cell.max(hit.neg_log10_p);
         }
         let mut rows: Vec<_> = rows.into_iter().collect();
         if !by_byte {
-            rows.sort_by_key(|(_, cells)| cells.iter().position(|cell| cell.is_finite()));
+            rows.sort_by_key(|(_, cells)| cells.iter().position(|&cell| cell > 0.0));
         }
         let names = rows.iter().map(|((source, byte), _)| {
             byte.map_or_else(|| (*source).clone(), |byte| format!("{source}[{byte}]"))

@@ -19,7 +19,8 @@ pub(super) fn section(result: &Evaluation) -> Section<'_> {
             let (samples, traces) = (runs(&non_finite.samples, 6), runs(&non_finite.traces, 6));
             format!("{} NaN or infinite, filled in without regard to labels: at samples {samples}; in traces {traces}.", plural(non_finite.count, "value"))
         }),
-        listed(&health.clipped_samples, "sample", "clipped, which can hide a leak"),
+        health.misaligned_by.map(|shift| format!("The traces look shifted by up to {}, which can hide a leak: try --align.", plural(shift, "sample"))),
+listed(&health.clipped_samples, "sample", "clipped, which can hide a leak"),
         listed(&health.constant_samples, "sample", "constant, and so untestable"),
         listed(&health.drifting_samples, "sample", "drifting within a group"),
     ]
