@@ -232,4 +232,5 @@ def test_info_names_what_is_suspicious_by_the_files_positions(run_json, tmp_path
         "non_finite_samples": [40, 41],
         "constant_samples": [20],
         "clipped_samples": [30],
+        "misaligned_by": None,
     }

@@ -109,6 +109,11 @@ def test_the_report_plots_before_and_after(run, open_report, tmp_path):
     assert "After preprocessing" in text
 
 
+def test_info_sees_jitter_until_it_is_aligned(run_json, shared):
+    assert run_json("info", shared / "cw-project-jitter")["suspicious"]["misaligned_by"]
+    assert run_json("info", shared / "cw-project-jitter", "--align")["suspicious"]["misaligned_by"] is None
+
+
 KEYS = [
     ("cw-sca101/lab4_2_traces.npy", "2b7e151628aed2a6abf7158809cf4f3c"),
     ("dpa-contest-v2", "0000000000000003243f6a8885a308d3"),

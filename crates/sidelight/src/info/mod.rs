@@ -42,6 +42,8 @@ pub struct Suspicious {
     pub constant_samples: Vec<usize>,
     /// Samples that pile up at the capture's greatest or least value.
     pub clipped_samples: Vec<usize>,
+    /// The largest shift, in the file's samples, if the traces look misaligned.
+    pub misaligned_by: Option<usize>,
 }
 
 /// A few traces.
@@ -134,6 +136,7 @@ fn describe(run: &Info, opened: Opened<'_>, context: &Context) -> Result<Descrip
         (0..samples).filter(|&at| test(at)).map(|at| capture.axis.position(at)).collect()
     };
     let clipped = sidelight_detect::clipped_columns(&*capture.traces, &screening.keep, &low, &high)?;
+    let misaligned_by = sidelight_detect::misalignment(&*capture.traces, &screening.keep)?;
     let suspicious = Suspicious {
         empty_rows: in_file(&screening.empty),
         repeated_rows: in_file(&screening.repeated),
@@ -141,6 +144,7 @@ fn describe(run: &Info, opened: Opened<'_>, context: &Context) -> Result<Descrip
         non_finite: non_finite.iter().sum(),
         non_finite_samples: positions(&|at| non_finite[at] > 0),
         constant_samples: positions(&|at| kept.len() > 1 && low[at] == high[at]),
+        misaligned_by: misaligned_by.map(|shift| shift * capture.axis.step),
         clipped_samples: clipped.into_iter().map(|at| capture.axis.position(at)).collect(),
     };
     let finite = (kept.len() * samples) as u64 - suspicious.non_finite;
