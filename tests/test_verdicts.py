@@ -101,6 +101,12 @@ def test_a_secret_is_found_under_the_plaintexts_own_leak_even_with_no_key(analys
     ]
 
 
+def test_a_few_stray_labels_do_not_hide_the_fixed_group(analyse, random):
+    plaintext, fixed = fixed_or_random(random, 2000)
+    traces, labels = random.normal(size=(2000, 5)) + np.outer(fixed, [0, 0, 1, 0, 0]), fixed | (np.arange(2000) < 6)
+    assert entry(analyse("evaluate", traces, labels=labels, plaintext=plaintext))["leaks"] == [2]
+
+
 def test_a_wrong_key_gives_no_assurance(analyse, random):
     texts = {name: random.integers(256, size=(2000, 16), dtype=np.uint8) for name in ("plaintext", "ciphertext")}
     result = analyse("evaluate", random.normal(size=(2000, 4)), f"--key {KEY.hex()} --effect 1", **texts)

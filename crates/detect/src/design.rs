@@ -121,9 +121,19 @@ impl<'a> Design<'a> {
         let over =
             |population| Partition::new(labels.names.len(), labels.classes.iter().copied(), population);
         let mut variable = Variable::new(&labels.name, None, Role::Labels, over(&self.random));
-        // Labels that do not vary among the random inputs are the fixed group's own.
-        if variable.occupied() < 2 {
-            variable = Variable::new(&labels.name, None, Role::Labels, over(&self.all));
+        // Labels that set the fixed rows against the random ones, a few strays aside, need those rows.
+        if self.fixed.is_some() {
+            let all = Variable::new(&labels.name, None, Role::Labels, over(&self.all));
+            let usual = (0..all.counts.len())
+                .max_by(|&a, &b| variable.counts[a].total_cmp(&variable.counts[b]))
+                .unwrap_or(0);
+            let fixed_elsewhere =
+                all.counts[usual] - variable.counts[usual] < 0.5 * (all.traces() - variable.traces());
+            if variable.occupied() < 2
+                || (fixed_elsewhere && variable.counts[usual] > 0.95 * variable.traces())
+            {
+                variable = all;
+            }
         }
         Variable { class_names: labels.names.clone(), values: labels.values.clone(), ..variable }
     }

@@ -225,14 +225,14 @@ impl<'a> Round<'a> {
             }
         };
         // Each resampled test steps down by itself, inside its share of α.
-        let (resampled, plain): (Vec<_>, _) =
-            (0..self.chosen).partition(|&test| tests[test].step_down().is_some());
+        let (resampled, plain): (Vec<_>, _) = (0..self.chosen).partition(|&test| tests[test].is_resampled());
         rule(plain).decide(Some(set), tests, findings, options)?;
         for test in resampled {
             let rule = rule(vec![test]);
             rule.decide(Some(set), tests, findings, options)?;
-            let rejected = tests[test].step_down().into_iter().flat_map(|step_down| step_down(rule.alpha));
-            findings[test].hits = rejected.map(Hit::at_sample).collect();
+            if let Some(rejected) = tests[test].step_down(rule.alpha) {
+                findings[test].hits = rejected.into_iter().map(Hit::at_sample).collect();
+            }
         }
         let controls: Vec<_> = (self.chosen..tests.len())
             .filter(|&test| findings[test].variable.role != Role::Time)

@@ -69,8 +69,13 @@ pub trait Test: Send + Sync {
         Ok(None)
     }
 
-    /// The places that max-T rejects at an error rate, if the test has resampled its statistics.
-    fn step_down(&self) -> Option<Box<dyn Fn(f64) -> Vec<Suspect> + '_>> {
+    /// Whether the test has resampled its statistics for max-T.
+    fn is_resampled(&self) -> bool {
+        false
+    }
+
+    /// The places that max-T rejects at an error rate. `None` if the resamples are too few for it.
+    fn step_down(&self, _alpha: f64) -> Option<Vec<Suspect>> {
         None
     }
 

@@ -116,9 +116,15 @@ impl Test for Moment {
         Some(points)
     }
 
-    fn step_down(&self) -> Option<Box<dyn Fn(f64) -> Vec<Suspect> + '_>> {
-        let (_, step_down) = self.resampled.as_ref()?;
-        Some(Box::new(|alpha| step_down.lock().expect("no test panicked").rejected(alpha)))
+    fn is_resampled(&self) -> bool {
+        self.resampled.is_some()
+    }
+
+    fn step_down(&self, alpha: f64) -> Option<Vec<Suspect>> {
+        // With only a few resamples beyond the level, Holm has more power.
+        let (_, step_down) =
+            self.resampled.as_ref().filter(|(blocks, _)| blocks.ln_p_floor() < (alpha / 4.0).ln())?;
+        Some(step_down.lock().expect("no test panicked").rejected(alpha))
     }
 
     fn safeguard(&self, columns: &[&[f64]], _seed: u64) -> f64 {

@@ -67,6 +67,7 @@ pub fn evaluate(run: &Run, context: &Context) -> Result<Evaluation> {
 /// Evaluates a capture that is already open. Of `run.data`, only a `control` capture's preprocessing is used.
 pub fn evaluate_capture(capture: &Capture, run: &Run, context: &Context) -> Result<Evaluation> {
     run.check()?;
+    crate::train::profiling::card(context)?;
     let offset = control_offset(run, context)?;
     if let Some(output) = &run.save_state {
         crate::data::check_not_input(output, &capture.inputs)?;
