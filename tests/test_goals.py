@@ -23,7 +23,8 @@ def test_sound_masking_with_a_clear_plaintext_leaks_no_secret(run, run_json):
     result = run_json("evaluate", capture, "--goal", "map")
     assert result["verdict"] != "leak" and result["family"]["correction"] == "bh"
     assert {f"plaintext[{byte}]" for byte in range(3)} <= {each["source"] for each in result["public_regions"]}
-    assert run_json("evaluate", capture, "--goal", "security", "--order", 3)["regions"][0]["order"] == 3
+    one_mask = simulate(run, "--traces 20000 --samples 200 --byte 0,1,2 --masks 1 --snr 4 --plaintext-snr 1")
+    assert {each["order"] for each in run_json("evaluate", one_mask, "--goal", "security")["regions"]} == {2}
 
 
 def test_a_clear_plaintext_raises_no_alarms_at_order_two_or_in_the_map(run, run_json):
@@ -48,6 +49,7 @@ def test_the_map_names_each_byte_and_exports_it(run, run_json, tmp_path):
     assert {(each["source"], each["span"][0]) for each in result["regions"][:2]} == {
         (f"aes.sbox[{leak['byte']}]", leak["samples"]["start"]) for leak in truth
     }
+    assert len({each["variable"].split("[")[0] for each in result["tests"]}) == 49
     rows = list(csv.DictReader((tmp_path / "map.csv").open()))
     assert sum(row["variable"] == "aes.sbox[3].hw" and not row["explained_by"] for row in rows) == 3
 
@@ -85,6 +87,7 @@ def test_the_attack_uses_other_traces_than_its_choice_and_falls_back(run, run_js
         300,
         900,
     )
+    assert 10 < attack["traces_to_disclosure"] < 200
     result = run_json(
         "evaluate", simulate(run, "--traces 1200 --inputs random --masks 1", "masked.npy"), "--goal", "attack"
     )

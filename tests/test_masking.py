@@ -17,6 +17,12 @@ def test_a_quick_calibration(run_json):
         assert sum(each["alarms"] for each in runs) <= 20 and sum(each["alarms"] for each in points) <= 7, test
 
 
+def test_continuous_information_keeps_its_rate_on_tied_samples(analyse, random):
+    traces = random.normal(0, 0.3, size=(2000, 30_000)).round().astype(np.int8)
+    result = analyse("detect", traces, "--test cmi --correction none --alpha 0.001", labels=groups(random, 200, 1800))
+    assert 8 <= len(entry(result)["leaks"]) <= 65
+
+
 def test_resampled_and_learned_tests_on_real_noise(run_json, shared):
     traces = shared / "ascad-extract" / "traces_50features.npy"
     rates = run_json("calibrate", traces, "--runs", 30, "--points", 0, "--test", "t,cmi,learned")["rates"]

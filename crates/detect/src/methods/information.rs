@@ -7,9 +7,9 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ndarray::ArrayView2;
-use rand::SeedableRng;
-use rand_distr::{Distribution, Hypergeometric};
+use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
+use sidelight_stats::distribution::ln_choose;
 
 use super::ShapeStatistic;
 use super::shape::two_groups;
@@ -30,13 +30,31 @@ pub struct ContinuousInformation {
     null: OnceLock<Arc<[f32]>>,
 }
 
-/// How many of the first group are among `taken` traces drawn from `all`.
+/// How many of the first group are among `taken` traces drawn from `all`: by inversion, outwards from the mode.
+///
+/// With `rand_distr`'s sampler in its place, coarse samples raised four times the nominal false alarms.
 fn draw(all: u64, first: u64, taken: u64, random: &mut Random) -> u64 {
-    if taken == all {
-        first
-    } else {
-        Hypergeometric::new(all, first, taken).map_or(0, |law| law.sample(random))
+    let (least, most) = ((first + taken).saturating_sub(all), first.min(taken));
+    if least == most {
+        return least;
     }
+    let [all, first, taken, least, most] = [all, first, taken, least, most].map(|count| count as f64);
+    let mode = ((taken + 1.0) * (first + 1.0) / (all + 2.0)).floor().clamp(least, most);
+    let peak = (ln_choose(first, mode) + ln_choose(all - first, taken - mode) - ln_choose(all, taken)).exp();
+    // P(k + 1) ÷ P(k) as a fraction, which takes the probabilities to 0 beyond either end.
+    let rise = |k: f64| ((first - k) * (taken - k), (k + 1.0) * (all - first - taken + k + 1.0));
+    let (mut left, mut low, mut high) = (random.random::<f64>() - peak, (mode, peak), (mode, peak));
+    while left > 0.0 && low.1.max(high.1) > 1e-18 {
+        let ((up, over), (under, down)) = (rise(high.0), rise(low.0 - 1.0));
+        (high, low) = ((high.0 + 1.0, high.1 * up / over), (low.0 - 1.0, low.1 * down / under));
+        for (count, probability) in [high, low] {
+            left -= probability;
+            if left <= 0.0 {
+                return count as u64;
+            }
+        }
+    }
+    mode as u64
 }
 
 impl ContinuousInformation {
@@ -119,8 +137,7 @@ impl ShapeStatistic for ContinuousInformation {
 
     fn ln_p_floor(&self) -> f64 {
         let [first, second] = self.counts.map(|count| count as f64);
-        (-(MOST_RESAMPLES as f64).ln())
-            .max(std::f64::consts::LN_2 - sidelight_stats::distribution::ln_choose(first + second, first))
+        (-(MOST_RESAMPLES as f64).ln()).max(std::f64::consts::LN_2 - ln_choose(first + second, first))
     }
 
     fn test(&self, table: ArrayView2<u32>, level: Level, seed: u64) -> Option<[f64; 2]> {

@@ -18,21 +18,22 @@ const ALIKE: f64 = 0.6;
 pub(super) fn inner_targets(inputs: &Inputs) -> Vec<Target> {
     let rounds = inputs.key.map_or(10, |key| key.ncols() / 4 + 6);
     let of_round = |round: usize| {
-        let next = round + 1;
+        let input = format!("addkey@{}", round - 1);
         [
-            format!("addkey@{round}"),
             format!("sbox@{round}"),
             format!("mixcolumns@{round}"),
-            format!("addkey@{round}+sbox@{round}"),
-            format!("addkey@{round}+addkey@{next}"),
+            format!("{input}+sbox@{round}"),
+            format!("{input}+addkey@{round}"),
+            input,
         ]
     };
     let usual = Target::usual();
     let targets =
         (1..=rounds).flat_map(of_round).filter_map(|name| format!("aes.{name}").parse::<Target>().ok());
     // Under other names, the last round's input and its distance to the ciphertext are among the usual ones.
-    let known = [format!("aes.addkey@{rounds}"), format!("aes.addkey@{rounds}+addkey@{}", rounds + 1)];
-    targets.filter(|target| !usual.contains(target) && !known.contains(&target.name())).collect()
+    let known = [format!("aes.addkey@{}", rounds - 1), format!("aes.addkey@{}+addkey@{rounds}", rounds - 1)]
+        .map(|name| name.parse().ok());
+    targets.filter(|target| !usual.contains(target) && !known.contains(&Some(target.clone()))).collect()
 }
 
 /// Two intermediates that leak at the same samples and are too alike to say which of them does.

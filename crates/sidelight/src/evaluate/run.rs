@@ -201,6 +201,9 @@ pub struct Run {
     /// Count the detections as the traces grow, beside a random partition
     #[arg(long, help_heading = "Detail")]
     pub growth: bool,
+    /// Print the key that the goal attack recovers in the HTML report too
+    #[arg(long, help_heading = "Detail")]
+    pub show_key: bool,
     /// Whether the goal `attack` also works out the curves that its report draws.
     #[arg(skip)]
     #[serde(skip)]
