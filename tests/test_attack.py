@@ -155,6 +155,21 @@ def test_own_hypotheses_break_another_cipher(attack):
     assert "does not vary" in attack(traces, hypotheses=table * 0, fails=True)
 
 
+@pytest.mark.parametrize("target", ["aes.sbox", "aes.last-round-hd"])
+def test_own_leakage_of_a_targets_value_gives_the_key_and_pearsons_r(attack, target):
+    text, random = plaintexts(200), np.random.default_rng(3)
+    output, entering = encrypt(text)
+    values = SBOX[text ^ KEY] if target == "aes.sbox" else entering ^ output
+    levels = 1e6 + random.normal(size=256)
+    traces = levels[values] + random.normal(size=values.shape)
+    result = attack(traces, "--target", target, plaintext=text, ciphertext=output, leakage=levels)
+    assert (result["key"], result["verified"], result["model"]) == (NIST, True, None)
+    for byte in result["bytes"]:
+        expected = stats.pearsonr(levels[values[:, byte["sample"]]], traces[:, byte["sample"]]).statistic
+        assert byte["correlation"] == pytest.approx(expected, abs=1e-5)
+    assert "not all equal" in attack(traces, plaintext=text, leakage=np.ones(256), fails=True)
+
+
 def test_stable_effects_match_numpy(attack):
     text = plaintexts(4000)
     values = SBOX[text ^ KEY]

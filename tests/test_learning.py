@@ -33,9 +33,9 @@ def read_model(path):
     header = json.loads(content[8 : 8 + length])
     metadata, body = header.pop("__metadata__"), content[8 + length :]
     arrays = {
-        name: np.frombuffer(body[slice(*entry["data_offsets"])], {"F32": "<f4", "F64": "<f8"}[entry["dtype"]]).reshape(
-            entry["shape"]
-        )
+        name: np.frombuffer(
+            body[slice(*entry["data_offsets"])], {"F32": "<f4", "F64": "<f8", "U64": "<u8"}[entry["dtype"]]
+        ).reshape(entry["shape"])
         for name, entry in header.items()
     }
     return metadata, arrays

@@ -102,3 +102,37 @@ def test_templates_need_fewer_real_traces_than_cpa(run_json, shared):
     cpa = run_json(*held_out, "--curves", "--orderings", 10)
     assert templates["ranks"] == cpa["ranks"] == [0] * 16
     assert 2 * templates["traces_to_disclosure"] < cpa["traces_to_disclosure"]
+
+
+@pytest.mark.parametrize("fit", [["attack", "--method", "template"], ["train", "--net", "mlp:1x8", "--epochs", 1]])
+def test_a_model_never_attacks_the_traces_that_it_was_fitted_on(sets, run, run_json, fit):
+    data = ["a.npy", "--plaintext", "at.npy", "--key", NIST, "--byte", 2]
+    run(*fit, *data, "--rows", "0:200", "-o", "model")
+    attack = run_json("attack", *data, "--with", "model")
+    fitted = 200 if fit[0] == "train" else 150
+    assert attack["traces"] == 300 - fitted
+    assert f"rows left out because the model was fitted on them: {fitted}" in attack["notes"]
+    assert "these very traces" in run("attack", *data, "--rows", "20:90", "--with", "model", status=2).stderr
+
+
+def test_an_outside_models_scores_are_ranked_as_numpy_ranks_them(run, run_json, tmp_path):
+    text = plaintexts(12)
+    weights = WEIGHT[SBOX[text[:, [5, 2], None] ^ np.arange(256)]]
+    measured = WEIGHT[SBOX[text ^ KEY]][:, [5, 2]] + np.random.default_rng(1).normal(0, 3, (12, 2))
+    logs = stats.norm(np.arange(9), 3).logpdf(measured[..., None])
+    logs[7] = logs[6]
+    totals = np.take_along_axis(logs, weights.astype(int), 2).sum(0)
+    ranks = (totals > totals[[0, 1], KEY[[5, 2]], None]).sum(1).tolist()
+    whole = np.log2(1 + (totals[0][:, None] + totals[1] > totals[0, KEY[5]] + totals[1, KEY[2]]).sum())
+    np.save(tmp_path / "at.npy", text)
+    flags = [*ATTACK, "--key", NIST, "--byte", "5,2", "--scores"]
+    for scale, scores, mistaken in [
+        ("logits", logs - 1e7, "probabilities"),
+        ("probabilities", special.softmax(logs, 2), "logs"),
+    ]:
+        np.save(tmp_path / "a.npy", scores.reshape(12, 18))
+        result = run_json(*flags, scale)
+        assert (result["ranks"], result["model"], result["traces"]) == (ranks, "hw", 12) and max(ranks) > 0
+        assert result["log2_key_rank"][0] <= whole <= result["log2_key_rank"][1]
+        assert f"not {mistaken}" in run(*flags, mistaken, status=2).stderr
+    assert "--byte" in run(*ATTACK, "--scores", "logs", status=2).stderr

@@ -4,7 +4,7 @@ use ndarray::Array2;
 use sidelight_targets::{Model, Target};
 use sidelight_traces::{Batch, SampleAxis};
 
-use crate::Result;
+use crate::{Marks, Result};
 
 /// What a model was fitted on.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,8 @@ pub struct Profiled {
     pub mean: Vec<f64>,
     /// Each sample's standard deviation there.
     pub deviation: Vec<f64>,
+    /// The profiling traces, on which an attack would prove nothing.
+    pub marks: Marks,
 }
 
 /// Templates or a trained network.

@@ -1,22 +1,39 @@
 //! The frame of a saved model: a safetensors file whose metadata give its format, kind and description.
 
 use std::collections::HashMap;
+use std::io::Write;
+use std::path::Path;
 
 use ndarray::{Array, Dimension};
 use safetensors::SafeTensors;
 use safetensors::tensor::{Dtype, TensorView};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sidelight_traces::{Error, write_whole};
+use xxhash_rust::xxh64::Xxh64;
 
 const FORMAT: &str = "1";
 
 /// Why a file is not the model that it should be.
 pub type Failure = Box<dyn std::error::Error>;
 
+fn checksum(description: &str, tensors: &[(String, TensorView)]) -> String {
+    let (mut hash, mut sorted) = (Xxh64::new(0), Vec::from_iter(tensors));
+    sorted.sort_by_key(|(name, _)| name);
+    hash.update(description.as_bytes());
+    for (name, tensor) in sorted {
+        hash.update(name.as_bytes());
+        hash.update(tensor.data());
+    }
+    format!("{:016x}", hash.digest())
+}
+
 /// A model's file, which is the same for the same model.
 pub fn serialize(kind: &str, description: &impl Serialize, tensors: Vec<(String, TensorView)>) -> Vec<u8> {
     let description = serde_json::to_string(description).expect("plain data");
-    let metadata = [("format", FORMAT), ("kind", kind), ("description", &description)];
+    let checksum = checksum(&description, &tensors);
+    let metadata =
+        [("format", FORMAT), ("kind", kind), ("description", &description), ("checksum", &checksum)];
     let metadata = metadata.map(|(name, value)| (name.to_owned(), value.to_owned()));
     let mut file = safetensors::serialize(tensors, Some(metadata.into())).expect("the tensors are valid");
     // The library writes the metadata in a hash map's order. Sorting the header keeps its length.
@@ -27,6 +44,11 @@ pub fn serialize(kind: &str, description: &impl Serialize, tensors: Vec<(String,
     let sorted = header.to_string();
     file[8..8 + sorted.len()].copy_from_slice(sorted.as_bytes());
     file
+}
+
+/// Writes a file whole, or not at all.
+pub fn write(path: &Path, content: &[u8]) -> sidelight_traces::Result<()> {
+    write_whole(path, |file| file.write_all(content).map_err(|cause| Error::file(path, cause)))
 }
 
 fn metadata(file: &[u8]) -> Result<HashMap<String, String>, Failure> {
@@ -46,6 +68,10 @@ pub fn description<T: DeserializeOwned>(file: &[u8], kind: &str) -> Result<T, Fa
     let entry = |name| metadata.get(name).map_or("", String::as_str);
     if (entry("kind"), entry("format")) != (kind, FORMAT) {
         return Err(format!("this version reads only {kind} files of format {FORMAT}").into());
+    }
+    let tensors = SafeTensors::deserialize(file)?.tensors();
+    if metadata.get("checksum").is_some_and(|stored| *stored != checksum(entry("description"), &tensors)) {
+        return Err("it is damaged: its content does not match its checksum".into());
     }
     Ok(serde_json::from_str(entry("description"))?)
 }

@@ -18,3 +18,8 @@ pub enum Error {
 
 /// The result of building, training or using a network.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Refuses with the first rule that does not hold.
+pub(crate) fn require<const N: usize>(rules: [(bool, &str); N]) -> Result<()> {
+    rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::Invalid(rule.into())))
+}

@@ -1,20 +1,17 @@
 //! Trained networks as a safetensors file: their parameters in PyTorch's layout, their architecture
 //! and scaling, and whatever the caller says of them. It holds no key.
 
-use std::path::Path;
-
 use safetensors::SafeTensors;
 use safetensors::tensor::{Dtype, TensorView};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sidelight_attack::saved;
+use sidelight_attack::Marks;
+use sidelight_attack::saved::{self, Failure};
 
-use crate::{Activation, Architecture, Network, Result, Scaling, Trained};
+use crate::{Activation, Architecture, Network, Scaling, Trained};
 
 /// The metadata's `kind` in a file of networks.
 pub const KIND: &str = "network";
-
-type Failure = Box<dyn std::error::Error>;
 
 #[derive(Serialize, Deserialize)]
 struct Description<About> {
@@ -26,8 +23,8 @@ struct Description<About> {
     about: About,
 }
 
-/// Writes networks, at least one, that differ only in their parameters. Equal networks give equal files.
-pub fn save(path: &Path, networks: &[Trained], about: &impl Serialize) -> Result<()> {
+/// The file of some networks, at least one, that differ only in their parameters. Equal networks give equal files.
+pub fn to_bytes(networks: &[Trained], about: &impl Serialize, marks: &Marks) -> Vec<u8> {
     let Trained { architecture, activation, network, scaling, .. } = &networks[0];
     let mut arrays = Vec::new();
     for (name, values) in [("mean", &scaling.mean), ("deviation", &scaling.deviation)] {
@@ -50,18 +47,11 @@ pub fn save(path: &Path, networks: &[Trained], about: &impl Serialize) -> Result
         networks: networks.len(),
         about,
     };
-    write(path, &saved::serialize(KIND, &description, tensors.collect()))
+    saved::serialize(KIND, &description, tensors.chain(marks.tensor()).collect())
 }
 
-pub(crate) fn write(path: &Path, content: &[u8]) -> Result<()> {
-    let write = |file: &mut std::fs::File| {
-        std::io::Write::write_all(file, content).map_err(|cause| sidelight_traces::Error::file(path, cause))
-    };
-    Ok(sidelight_traces::write_whole(path, write)?)
-}
-
-/// Reads the content of what [`save`] wrote, and refuses anything inconsistent.
-pub fn parse<About: DeserializeOwned>(file: &[u8]) -> Result<(Vec<Trained>, About), Failure> {
+/// Reads what [`to_bytes`] wrote, and refuses anything inconsistent.
+pub fn parse<About: DeserializeOwned>(file: &[u8]) -> Result<(Vec<Trained>, About, Marks), Failure> {
     let Description { net, activation, classes, networks, about } = saved::description(file, KIND)?;
     let tensors = SafeTensors::deserialize(file)?;
     let vector = |name| saved::doubles::<ndarray::Ix1>(&tensors, name).map(|values| values.to_vec());
@@ -93,5 +83,5 @@ pub fn parse<About: DeserializeOwned>(file: &[u8]) -> Result<(Vec<Trained>, Abou
             parameters,
         })
     };
-    Ok(((0..networks).map(read).collect::<Result<_, _>>()?, about))
+    Ok(((0..networks).map(read).collect::<Result<_, _>>()?, about, Marks::read(&tensors)))
 }

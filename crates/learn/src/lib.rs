@@ -23,12 +23,12 @@ mod validation;
 pub use architecture::{Activation, Architecture};
 pub use cuda::SOURCE as CUDA_SOURCE;
 pub use error::{Error, Result};
-pub use loss::{Loss, Objective, Optimizer, Tuning};
+pub use loss::{Loss, Objective, Optimizer, Tuning, loss_and_gradient};
 pub use machine::{Examples, Lead, Learning, MOST_BATCH, Machine, Pick, Setup};
 pub use network::{Network, Pass, Tensor};
 pub use rows::{Rows, Scaling};
 pub use schedule::{Demand, Scheduler};
-pub use train::{Dataset, Epoch, History, Recipe, random, train};
+pub use train::{Dataset, Epoch, History, Recipe, Watch, random, train};
 pub use trained::{Reliance, Trained};
 pub use validation::Validation;
 

@@ -1,6 +1,12 @@
 //! The losses and optimisers by name, and the forms in which devices compute them.
 
+use ndarray::{Array2, ArrayView2, s};
 use serde::{Deserialize, Serialize};
+
+use crate::error::require;
+use crate::machine::other_classes;
+use crate::network::padded;
+use crate::{Error, Pick, Result, cpu};
 
 /// A loss function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -54,6 +60,19 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self { gamma: 2.0, balance: 0.0, shuffles: 0, slope: 1.0, group: 10 }
+    }
+}
+
+impl Tuning {
+    /// Refuses constants that no loss could use.
+    pub fn check(self) -> Result<()> {
+        require([
+            ((0.0..=50.0).contains(&self.gamma), "--gamma must be from 0 to 50"),
+            ((0.0..=2.0).contains(&self.balance), "--balance must be from 0 to 2"),
+            (self.shuffles <= 1000, "--shuffles must be at most 1000; 0 is the mean over all"),
+            (self.slope > 0.0 && self.slope.is_finite(), "--slope must be above 0"),
+            (self.group > 0, "--group must be at least 1"),
+        ])
     }
 }
 
@@ -116,6 +135,43 @@ impl Loss {
             Self::Ge => Objective::GuessingEntropy { slope, group },
         }
     }
+}
+
+/// A batch's loss, and its gradient by the logits, for a network that is trained elsewhere.
+pub fn loss_and_gradient(
+    loss: Loss,
+    tuning: Tuning,
+    logits: ArrayView2<f32>,
+    labels: ArrayView2<u8>,
+    counts: Option<&[usize]>,
+) -> Result<(f32, Array2<f32>)> {
+    let ((traces, classes), (rows, columns)) = (logits.dim(), labels.dim());
+    tuning.check()?;
+    require([
+        (traces > 0 && (2..=256).contains(&classes), "logits are traces × 2 to 256 classes"),
+        (
+            rows == traces && (1..=256).contains(&columns),
+            "labels have one row for each row of logits, and 1 to 256 columns",
+        ),
+        (counts.is_none_or(|counts| counts.len() == classes), "there is one count for each class"),
+    ])?;
+    if let Some(label) = labels.iter().find(|&&label| usize::from(label) >= classes) {
+        return Err(Error::Invalid(format!("the label {label} is none of the logits' {classes} classes")));
+    }
+    let mut own_counts = vec![0; classes];
+    labels.column(0).iter().for_each(|&label| own_counts[usize::from(label)] += 1);
+    let objective = loss.objective(tuning, counts.unwrap_or(&own_counts));
+    let candidates = match (loss, columns) {
+        (Loss::Ge, 1) => other_classes(&labels.column(0).to_vec(), classes).into(),
+        _ => labels.as_standard_layout(),
+    };
+    let [mut wide, mut gradient] = [(); 2].map(|()| Array2::zeros((traces, padded(classes))));
+    wide.slice_mut(s![.., ..classes]).assign(&logits);
+    let picks: Vec<Pick> = (0..traces as u32).map(|trace| [trace, 0]).collect();
+    let [wide, slopes] =
+        [&mut wide, &mut gradient].map(|rows| rows.as_slice_mut().expect("made in row order"));
+    let value = cpu::loss(&objective, candidates.view(), classes, &picks, wide, slopes);
+    Ok((value, gradient.slice(s![.., ..classes]).to_owned()))
 }
 
 /// The rule that turns gradients into steps, with Keras's default constants.

@@ -50,8 +50,7 @@ impl Examples {
     /// Examples of plain classes, where the wrong candidates are the other classes.
     pub fn labelled(rows: Arc<Rows>, labels: &[u8], classes: usize, device: Processor) -> Result<Arc<Self>> {
         assert!(labels.iter().all(|&label| usize::from(label) < classes), "labels name classes");
-        let rotated = |(trace, by): (usize, usize)| ((usize::from(labels[trace]) + by) % classes) as u8;
-        Self::new(rows, Array2::from_shape_fn((labels.len(), classes), rotated), classes, device)
+        Self::new(rows, other_classes(labels, classes), classes, device)
     }
 
     /// The traces.
@@ -115,7 +114,12 @@ pub trait Machine {
     fn gradients(&self) -> Result<Vec<f32>>;
 
     /// Runs a pass on each batch of `picks`. Training leaves out a last, partial batch.
-    fn run(&mut self, pass: Pass, picks: &[Pick]) -> Result<()>;
+    fn run(&mut self, pass: Pass, picks: &[Pick]) -> Result<()> {
+        self.run_watched(pass, picks, &|| {})
+    }
+
+    /// [`run`](Self::run), which calls `watch` before each batch.
+    fn run_watched(&mut self, pass: Pass, picks: &[Pick], watch: &(dyn Fn() + Sync)) -> Result<()>;
 
     /// The mean loss of the last training run.
     fn loss(&self) -> Result<f32>;
@@ -184,4 +188,10 @@ pub(crate) fn whole_batches(pass: Pass, picks: &[Pick], batch: usize) -> Vec<Pic
         Pass::Score => picks.len().next_multiple_of(batch),
     };
     picks.iter().cycle().take(length).copied().collect()
+}
+
+/// Candidates for plain labels: each label, and then every other class.
+pub(crate) fn other_classes(labels: &[u8], classes: usize) -> Array2<u8> {
+    let rotated = |(trace, by): (usize, usize)| ((usize::from(labels[trace]) + by) % classes) as u8;
+    Array2::from_shape_fn((labels.len(), classes), rotated)
 }

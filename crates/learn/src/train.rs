@@ -8,6 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use serde::{Deserialize, Serialize};
 
+use crate::error::require;
 use crate::validation::Validation;
 use crate::{
     Activation, Architecture, Error, Examples, Learning, Loss, MOST_BATCH, Network, Optimizer, Pass, Pick,
@@ -79,21 +80,12 @@ impl Default for Recipe {
 impl Recipe {
     /// Refuses values that no data could make sense of.
     pub fn check(&self) -> Result<()> {
-        let Tuning { gamma, balance, shuffles, slope, group } = self.tuning;
-        let rules = [
-            (
-                self.learning_rate > 0.0 && self.learning_rate.is_finite(),
-                "--learning-rate must be above 0".to_owned(),
-            ),
-            ((2..=MOST_BATCH).contains(&self.batch), format!("--batch must be from 2 to {MOST_BATCH}")),
-            ((1..=MOST_EPOCHS).contains(&self.epochs), format!("--epochs must be from 1 to {MOST_EPOCHS}")),
-            ((0.0..=50.0).contains(&gamma), "--gamma must be from 0 to 50".to_owned()),
-            ((0.0..=2.0).contains(&balance), "--balance must be from 0 to 2".to_owned()),
-            (shuffles <= 1000, "--shuffles must be at most 1000; 0 is the mean over all".to_owned()),
-            (slope > 0.0 && slope.is_finite(), "--slope must be above 0".to_owned()),
-            (group > 0, "--group must be at least 1".to_owned()),
-        ];
-        rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::Invalid(rule)))
+        require([
+            (self.learning_rate > 0.0 && self.learning_rate.is_finite(), "--learning-rate must be above 0"),
+            ((2..=MOST_BATCH).contains(&self.batch), &format!("--batch must be from 2 to {MOST_BATCH}")),
+            ((1..=MOST_EPOCHS).contains(&self.epochs), &format!("--epochs must be from 1 to {MOST_EPOCHS}")),
+        ])?;
+        self.tuning.check()
     }
 }
 
@@ -199,14 +191,14 @@ impl History {
     }
 }
 
-/// Trains a network, and returns it as it was at its best epoch. `watch` sees each epoch as it ends.
+/// Follows a training.
+pub type Watch<'a> = &'a (dyn Fn(Option<&History>) + Sync);
+
+/// Trains a network, and returns it as it was at its best epoch. `watch` gets the history as each
+/// epoch ends, and `None` between batches.
 ///
 /// Training for fewer epochs gives the first epochs of training for more.
-pub fn train(
-    data: &Dataset,
-    recipe: &Recipe,
-    watch: &dyn Fn(&History),
-) -> Result<(History, Option<Trained>)> {
+pub fn train(data: &Dataset, recipe: &Recipe, watch: Watch) -> Result<(History, Option<Trained>)> {
     let setup = data.setup(recipe)?;
     let (network, batch) = (setup.network.clone(), setup.batch);
     let mut machine =
@@ -220,8 +212,8 @@ pub fn train(
         if let reach @ 1.. = i32::from(recipe.shift) {
             picks.iter_mut().for_each(|pick| pick[1] = random.random_range(-reach..=reach) as u32);
         }
-        machine.run(Pass::Train, &picks)?;
-        machine.run(Pass::Score, &data.validation)?;
+        machine.run_watched(Pass::Train, &picks, &|| watch(None))?;
+        machine.run_watched(Pass::Score, &data.validation, &|| watch(None))?;
         let (loss, validation) = (machine.loss()?, Validation::new(&machine.leads()?, data.validation.len()));
         history.traces_per_second =
             (epoch * (picks.len() / batch * batch)) as f64 / started.elapsed().as_secs_f64();
@@ -233,7 +225,7 @@ pub fn train(
             (history.best_epoch, best) = (Some(epoch), Some(machine.parameters()?));
         }
         history.epochs.push(Epoch { loss, validation });
-        watch(&history);
+        watch(Some(&history));
     }
     let trained = best.map(|parameters| Trained {
         architecture: recipe.net.clone(),

@@ -106,7 +106,7 @@ fn a_ratio_loss_does_not_collapse(device: Processor) {
 }
 
 fn the_best_epoch_is_kept_and_saved(device: Processor) {
-    let (data, folder) = (dataset(simulated(&small_masked(), 0..2000), device), tempfile::tempdir().unwrap());
+    let data = dataset(simulated(&small_masked(), 0..2000), device);
     let shifted = |epochs, seed| Recipe {
         shift: 1,
         seed,
@@ -114,12 +114,10 @@ fn the_best_epoch_is_kept_and_saved(device: Processor) {
         ..recipe(Loss::Flr, epochs)
     };
     let saved = |epochs, seed| {
-        let ((history, trained), path) =
-            (train(&data, &shifted(epochs, seed), &|_| {}).unwrap(), folder.path().join("model"));
+        let (history, trained) = train(&data, &shifted(epochs, seed), &|_| {}).unwrap();
         let trained = [trained.unwrap()];
-        file::save(&path, &trained, &serde_json::json!({})).unwrap();
-        let content = std::fs::read(path).unwrap();
-        let (read, _) = file::parse::<serde_json::Value>(&content).unwrap();
+        let content = file::to_bytes(&trained, &serde_json::json!({}), &Default::default());
+        let (read, ..) = file::parse::<serde_json::Value>(&content).unwrap();
         assert_eq!(read[0].scores(data.examples()).unwrap(), trained[0].scores(data.examples()).unwrap());
         (history, content)
     };

@@ -8,8 +8,8 @@ use sidelight_targets::{Model, Target};
 use sidelight_traces::SampleAxis;
 
 use super::{Lda, Templates};
-use crate::Profiled;
 use crate::saved::{self, Failure, doubles};
+use crate::{Marks, Profiled};
 
 /// The metadata's `kind` in a file of templates.
 pub const KIND: &str = "templates";
@@ -29,7 +29,7 @@ struct Description {
 impl Templates {
     /// The file's content, which is the same for the same templates.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Profiled { target, model, bytes, axis, mean, deviation } = self.profiled.clone();
+        let Profiled { target, model, bytes, axis, mean, deviation, marks } = self.profiled.clone();
         let mut arrays: Vec<(String, ArrayViewD<f64>)> = vec![
             ("mean".into(), ndarray::aview1(&mean).into_dyn()),
             ("deviation".into(), ndarray::aview1(&deviation).into_dyn()),
@@ -52,7 +52,7 @@ impl Templates {
         let (traces, snr, preprocessing) = (self.traces, self.snr.clone(), self.preprocessing.clone());
         let points = self.bytes.iter().map(|template| template.points.clone()).collect();
         let description = Description { target, model, bytes, axis, traces, points, snr, preprocessing };
-        saved::serialize(KIND, &description, tensors.collect())
+        saved::serialize(KIND, &description, tensors.chain(marks.tensor()).collect())
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote, and refuses anything inconsistent.
@@ -79,7 +79,8 @@ impl Templates {
         if !(counts_agree && !bytes.is_empty() && axis.step > 0 && templates.iter().all(fits)) {
             return Err("the templates' arrays do not fit each other".into());
         }
-        let profiled = Profiled { target, model, bytes, axis, mean, deviation };
+        let marks = Marks::read(&tensors);
+        let profiled = Profiled { target, model, bytes, axis, mean, deviation, marks };
         Ok(Self { profiled, traces, bytes: templates, snr, preprocessing })
     }
 }

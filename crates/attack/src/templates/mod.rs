@@ -13,7 +13,7 @@ use sidelight_targets::{Inputs, Model, Target};
 use sidelight_traces::{Batch, SampleAxis};
 
 use crate::sets::{Set, Survey};
-use crate::{Error, Profile, Profiled, Resources, Result};
+use crate::{Error, Marks, Profile, Profiled, Resources, Result};
 
 /// The most points that a template takes unasked, and the profiling traces that each of them needs.
 const USUAL_POINTS: usize = 64;
@@ -128,6 +128,7 @@ impl Templates {
                 axis,
                 mean,
                 deviation,
+                marks: Marks::default(),
             },
             traces,
             bytes: Lda::fit(&**set, &problems, design.dimensions)?,

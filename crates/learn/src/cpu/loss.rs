@@ -2,13 +2,14 @@
 //!
 //! Each loss gives its slope `s` by every log-probability; the slope by logit `c` is then `s(c) − p(c) Σ s`.
 
+use ndarray::ArrayView2;
 use rayon::prelude::*;
 use sidelight_kernels::vectorized;
 
 use super::math::{each, exp, ln, log_softmax, piece, sigmoid, sum};
 use crate::loss::LEAST_LOG_PROBABILITY;
 use crate::network::padded;
-use crate::{Examples, Objective, Pick};
+use crate::{Objective, Pick};
 
 const WIDEST: usize = 256;
 
@@ -106,11 +107,10 @@ fn shuffled_loss(
 }
 
 /// The smooth rank of the truth in one group, times its size, with its slopes by the logits.
-fn group_loss(slope: f32, examples: &Examples, picks: &[Pick], logits: &[f32], slopes: &mut [f32]) -> f32 {
-    let (width, size) = (padded(examples.classes), picks.len() as f32);
-    let candidates =
-        |pick: &Pick| examples.candidates.row(pick[0] as usize).to_slice().expect("rows are whole");
-    let scores = &mut [0.0; WIDEST][..examples.candidates.ncols()];
+fn group_loss(slope: f32, table: ArrayView2<u8>, picks: &[Pick], logits: &[f32], slopes: &mut [f32]) -> f32 {
+    let (width, size) = (logits.len() / picks.len(), picks.len() as f32);
+    let candidates = |pick: &Pick| table.row(pick[0] as usize).to_slice().expect("rows are whole");
+    let scores = &mut [0.0; WIDEST][..table.ncols()];
     for (pick, logits) in picks.iter().zip(logits.chunks(width)) {
         scores
             .iter_mut()
@@ -135,13 +135,14 @@ fn group_loss(slope: f32, examples: &Examples, picks: &[Pick], logits: &[f32], s
 /// The batch's loss. Overwrites `logits`, and fills `gradient` with the loss's slopes by them.
 pub fn loss(
     objective: &Objective,
-    examples: &Examples,
+    candidates: ArrayView2<u8>,
+    classes: usize,
     picks: &[Pick],
     logits: &mut [f32],
     gradient: &mut [f32],
 ) -> f32 {
-    let (batch, classes, width) = (picks.len(), examples.classes, padded(examples.classes));
-    let label = |row: usize| examples.label(picks[row % batch][0]);
+    let (batch, width) = (picks.len(), padded(classes));
+    let label = |row: usize| usize::from(candidates[(picks[row % batch][0] as usize, 0)]);
     let ratio = match *objective {
         Objective::Focal { gamma, ref weights, shuffles: Some(shuffles) } => {
             Some((gamma, weights, shuffles as usize))
@@ -163,16 +164,8 @@ pub fn loss(
     let sums: Vec<[f32; 2]> = tasks
         .map(|(task, (logits, gradient))| {
             if let Objective::GuessingEntropy { slope, .. } = *objective {
-                return [
-                    group_loss(
-                        slope,
-                        examples,
-                        &picks[task * rows..][..logits.len() / width],
-                        logits,
-                        gradient,
-                    ),
-                    0.0,
-                ];
+                let picks = &picks[task * rows..][..logits.len() / width];
+                return [group_loss(slope, candidates, picks, logits, gradient), 0.0];
             }
             vectorized(
                 #[inline(always)]

@@ -11,6 +11,7 @@ use ndarray::{Array2, ArrayView2, s};
 use rayon::prelude::*;
 use sidelight_kernels::vectorized;
 
+pub use self::loss::loss;
 use self::math::{log_softmax, piece};
 use crate::machine::whole_batches;
 use crate::network::{LANES, Layer, Operation};
@@ -97,7 +98,8 @@ impl Cpu {
             Operation::Loss => {
                 let (objective, gradient) =
                     (&self.setup.learning().objective, &mut self.tensor_gradients[last]);
-                self.losses.push(loss::loss(objective, examples, picks, &mut self.tensors[last], gradient));
+                let (candidates, logits) = (examples.candidates.view(), &mut self.tensors[last]);
+                self.losses.push(loss(objective, candidates, examples.classes, picks, logits, gradient));
             }
             Operation::Backward { layer } => {
                 let [below, above] =
@@ -196,7 +198,7 @@ impl Machine for Cpu {
         Ok(self.gradients.clone())
     }
 
-    fn run(&mut self, pass: Pass, picks: &[Pick]) -> Result<()> {
+    fn run_watched(&mut self, pass: Pass, picks: &[Pick], watch: &(dyn Fn() + Sync)) -> Result<()> {
         match pass {
             Pass::Train => self.losses.clear(),
             Pass::Score => {
@@ -208,6 +210,7 @@ impl Machine for Cpu {
         // From inside the pool, handing out a task wakes no sleeping caller.
         rayon::scope(|_| {
             for picks in whole_batches(pass, picks, batch).chunks(batch) {
+                watch();
                 operations.iter().for_each(|&operation| self.execute(operation, picks));
             }
         });

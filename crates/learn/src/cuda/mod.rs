@@ -185,7 +185,7 @@ impl Machine for Cuda {
         Ok(self.queue.read(&self.gradients, self.setup.network.parameters)?)
     }
 
-    fn run(&mut self, pass: Pass, picks: &[Pick]) -> Result<()> {
+    fn run_watched(&mut self, pass: Pass, picks: &[Pick], watch: &(dyn Fn() + Sync)) -> Result<()> {
         let traces = self.setup.examples.rows.traces();
         assert!(picks.iter().all(|pick| (pick[0] as usize) < traces), "picks name traces");
         let whole = whole_batches(pass, picks, self.setup.batch);
@@ -215,6 +215,7 @@ impl Machine for Cuda {
             }
         };
         for _ in 0..batches {
+            watch();
             // SAFETY: no block has moved since the recording, and the picks and scores hold this many batches.
             unsafe { graph.replay() }?;
         }

@@ -2,6 +2,7 @@
 //! several times, take the median, and attack with that. Both choices are made on validation traces.
 
 mod journal;
+mod share;
 mod space;
 
 use std::sync::Arc;
@@ -12,8 +13,10 @@ use rand::RngExt;
 use serde::Serialize;
 use sidelight_attack::{Guessing, Orderings, Scores};
 
-use crate::{Dataset, Examples, History, Loss, Recipe, Reliance, Result, Scheduler, Trained, random, train};
+use crate::{Dataset, Demand, Examples, History, Loss, Recipe, Reliance, Result, Scheduler, Trained, random};
+use journal::Finished;
 pub use journal::Journal;
+pub use share::{Share, Trainings};
 pub use space::Family;
 
 /// The most traces that one ordering of the attack set takes.
@@ -38,7 +41,11 @@ pub struct Search<'a> {
     /// How trainings share the device.
     pub scheduler: Scheduler,
     /// Where finished trainings are kept.
-    pub journal: Option<&'a Journal>,
+    pub journal: &'a Journal<'a>,
+    /// The trainings that other processes have finished.
+    pub done: &'a Trainings,
+    /// Counts the trainings that the journal already held.
+    pub resumed: &'a AtomicUsize,
     /// Told of each stage and its epochs.
     pub start: &'a (dyn Fn(&str, u64) + Sync),
     /// Told of epochs as they are done.
@@ -94,9 +101,32 @@ impl Cell {
 }
 
 impl Search<'_> {
-    /// Searches each network and loss. Also returns how many trainings the journal already held.
-    pub fn run(&self, wanted: &[(Family, Loss)]) -> Result<(Vec<Cell>, usize)> {
-        let (mut cells, resumed) = (Vec::new(), AtomicUsize::new(0));
+    /// Searches each network and loss.
+    pub fn run(&self, wanted: &[(Family, Loss)]) -> Result<Vec<Cell>> {
+        let train = |recipes: &[Recipe]| self.train_all(recipes, false, |_, done| Ok(done.history)).map(Some);
+        let mut cells = self.try_models(wanted, train)?.expect("every round was trained");
+        let judge = |recipe: &Recipe, done: Finished| {
+            let trained = done.trained()?;
+            let attack = trained.as_ref().map(|trained| self.attack(trained)).transpose()?;
+            let reliance = trained.map(|trained| trained.reliance(self.data)).transpose()?;
+            Ok(Retraining { recipe: recipe.clone(), history: done.history, attack, reliance })
+        };
+        let mut judged = self.train_all(&self.retrainings(&cells), true, judge)?.into_iter();
+        for cell in cells.iter_mut().filter(|cell| cell.best.is_some()) {
+            cell.retrainings = judged.by_ref().take(self.retrainings).collect();
+            cell.retrainings.sort_by(|a, b| a.history.best().total_cmp(&b.history.best()));
+        }
+        Ok(cells)
+    }
+
+    /// Finds each cell's best model, unless `train` has no histories for some round's recipes.
+    fn try_models(
+        &self,
+        wanted: &[(Family, Loss)],
+        mut train: impl FnMut(&[Recipe]) -> Result<Option<Vec<History>>>,
+    ) -> Result<Option<Vec<Cell>>> {
+        self.done.check_dataset(self.journal.data_hash)?;
+        let mut cells = Vec::new();
         for &(net, loss) in wanted {
             let draw = |trial| {
                 let recipe =
@@ -128,30 +158,21 @@ impl Search<'_> {
                 .iter()
                 .map(|&(cell, trial)| Recipe { epochs, ..cells[cell].trials[trial].recipe.clone() })
                 .collect();
-            let trial = |recipe, history: History, _| {
-                Ok(Trial {
-                    recipe,
-                    best_epoch: history.best_epoch,
-                    validation: history.best(),
-                    diverged: history.diverged,
-                })
-            };
-            let stage = format!("{} trials of {epochs} epochs", recipes.len());
-            for ((cell, at), trial) in
-                places.into_iter().zip(self.train_all(&stage, &recipes, false, &resumed, trial)?)
-            {
-                cells[cell].trials[at] = trial;
+            let Some(histories) = train(&recipes)? else { return Ok(None) };
+            for (((cell, at), recipe), history) in places.into_iter().zip(recipes).zip(histories) {
+                let History { best_epoch, diverged, .. } = history;
+                cells[cell].trials[at] = Trial { recipe, best_epoch, validation: history.best(), diverged };
             }
             for (cell, trials) in cells.iter_mut().zip(&mut alive) {
                 trials.sort_by(|&a, &b| cell.trials[a].validation.total_cmp(&cell.trials[b].validation));
                 cell.best = trials.first().copied().filter(|&best| cell.trials[best].best_epoch.is_some());
             }
         }
-        self.retrain(&mut cells, &resumed)?;
-        Ok((cells, resumed.into_inner()))
+        Ok(Some(cells))
     }
 
-    fn retrain(&self, cells: &mut [Cell], resumed: &AtomicUsize) -> Result<()> {
+    /// The recipes that retrain each cell's best model.
+    fn retrainings(&self, cells: &[Cell]) -> Vec<Recipe> {
         let mut recipes = Vec::new();
         for best in cells.iter().filter_map(|cell| Some(&cell.trials[cell.best?])) {
             let (all, mut seeds) = (self.base.epochs, random(self.base.seed, "retraining"));
@@ -163,19 +184,7 @@ impl Search<'_> {
                 ..best.recipe.clone()
             }));
         }
-        let judge = |recipe, history, trained: Option<Trained>| {
-            let attack = trained.as_ref().map(|trained| self.attack(trained)).transpose()?;
-            let reliance = trained.map(|trained| trained.reliance(self.data)).transpose()?;
-            Ok(Retraining { recipe, history, attack, reliance })
-        };
-        let mut done = self
-            .train_all(&format!("{} retrainings", recipes.len()), &recipes, true, resumed, judge)?
-            .into_iter();
-        for cell in cells.iter_mut().filter(|cell| cell.best.is_some()) {
-            cell.retrainings = done.by_ref().take(self.retrainings).collect();
-            cell.retrainings.sort_by(|a, b| a.history.best().total_cmp(&b.history.best()));
-        }
-        Ok(())
+        recipes
     }
 
     fn attack(&self, trained: &Trained) -> Result<Guessing> {
@@ -186,31 +195,41 @@ impl Search<'_> {
         Ok(Scores::new(scores).guessing(0, &orderings))
     }
 
+    fn demands(&self, recipes: &[Recipe]) -> Result<Vec<Demand>> {
+        recipes.iter().map(|recipe| Ok(self.data.setup(recipe)?.demand(recipe.epochs))).collect()
+    }
+
+    /// Trains the recipes that have not finished elsewhere or before. Only retrainings keep their networks.
     fn train_all<T: Send>(
         &self,
-        stage: &str,
         recipes: &[Recipe],
-        with_networks: bool,
-        resumed: &AtomicUsize,
-        finish: impl Fn(Recipe, History, Option<Trained>) -> Result<T> + Sync,
+        are_retrainings: bool,
+        finish: impl Fn(&Recipe, Finished) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let demands: Vec<_> = recipes
-            .iter()
-            .map(|recipe| Ok(self.data.setup(recipe)?.demand(recipe.epochs)))
-            .collect::<Result<_>>()?;
-        (self.start)(stage, recipes.iter().map(|recipe| recipe.epochs as u64).sum());
-        self.scheduler.run(&demands, |index| {
-            let (recipe, watch) = (&recipes[index], &|_: &History| (self.advance)(1));
-            let recalled = self.journal.and_then(|journal| journal.recall(recipe, with_networks));
-            let is_new = recalled.is_none();
-            let (history, trained) = match (recalled, self.journal) {
-                (Some(recalled), _) => recalled,
-                (None, Some(journal)) => journal.train(self.data, recipe, with_networks, watch)?,
-                (None, None) => train(self.data, recipe, watch)?,
+        let stage = match recipes.first() {
+            Some(first) if !are_retrainings => format!("{} trials of {} epochs", recipes.len(), first.epochs),
+            _ => format!("{} retrainings", recipes.len()),
+        };
+        (self.start)(&stage, recipes.iter().map(|recipe| recipe.epochs as u64).sum());
+        self.scheduler.run(&self.demands(recipes)?, |index| {
+            let (recipe, journal, mut left) = (&recipes[index], self.journal, recipes[index].epochs);
+            let (finished, is_recalled) = if let Some(done) = self.done.finished.get(&journal.name(recipe)) {
+                (done.clone(), false)
+            } else if let Some(recalled) = journal.recall(recipe, are_retrainings) {
+                (recalled, true)
+            } else {
+                let watch = |epoch: Option<&History>| (self.advance)(epoch.is_some().into());
+                let trained = journal.train(self.data, recipe, are_retrainings, &watch)?;
+                left -= trained.history.epochs.len();
+                (trained, false)
             };
-            resumed.fetch_add(usize::from(!is_new), Ordering::Relaxed);
-            (self.advance)(recipe.epochs.saturating_sub(if is_new { history.epochs.len() } else { 0 }) as u64);
-            finish(recipe.clone(), history, trained)
+            if !is_recalled {
+                journal.keep(&finished)?;
+            }
+            (self.advance)(left as u64);
+            let outcome = finish(recipe, finished)?;
+            self.resumed.fetch_add(is_recalled.into(), Ordering::Relaxed);
+            Ok(outcome)
         })
     }
 }

@@ -7,7 +7,7 @@ use sidelight_attack::sets::{CentredProducts, Set, Survey};
 use sidelight_targets::{Model, Target};
 
 use super::judge::Scored;
-use super::{Attack, Method, Outcome, Peak, Recovery, Spec, Usable, in_stage, repeat, table};
+use super::{Attack, Method, Outcome, Peak, Recovery, Spec, Usable, in_stage, leakage, repeat};
 use crate::data::Span;
 use crate::{Context, Error, Result};
 
@@ -67,7 +67,10 @@ impl<'a> Correlator<'a> {
 
     fn question(&mut self, target: Option<&Target>) -> Result<Question> {
         let spec = self.spec;
-        let Some(target) = target else { return table::question(spec, &self.usable) };
+        let Some(target) = target else {
+            let path = spec.hypotheses.as_deref().expect("only a table has no target");
+            return leakage::question(path, spec, &self.usable, self.context.memory);
+        };
         let (_, subkeys) =
             self.usable.subkeys(target, &spec.bytes_among(0..target.bytes()), !spec.bytes.is_empty())?;
         let levels = match (spec.chosen_method(), spec.bit, spec.model) {
@@ -77,7 +80,11 @@ impl<'a> Correlator<'a> {
             _ => vec![Level::Weight(0xff)],
         };
         let parts = subkeys.iter().map(|subkey| (subkey.key_byte, subkey.truth.map(usize::from))).collect();
-        Ok(Question { hypotheses: Hypotheses::Subkeys(subkeys, levels), parts })
+        let hypotheses = match &spec.leakage {
+            Some(path) => leakage::of_values(path, subkeys)?,
+            None => Hypotheses::Subkeys(subkeys, levels),
+        };
+        Ok(Question { hypotheses, parts })
     }
 
     fn peak(&self, peaks: &Peaks, guess: usize) -> Peak {
@@ -183,7 +190,7 @@ pub fn attack<'a>(
     let mut attack = Attack { attempts, ..Attack::new(spec, &correlator.usable, recovery) };
     attack.notes.extend(refusal.map(|error| format!("a usual target was passed over: {error}")));
     let usual_model = if attack.method == Method::Dom { Model::Bits } else { Model::Hw };
-    attack.model = attack.recovery.target.as_ref().map(|_| spec.model.unwrap_or(usual_model));
+    attack.model = spec.own_model().is_none().then(|| spec.model.unwrap_or(usual_model));
     if spec.curves {
         let (set, guesses) = (correlator.columns(), scored.iter().map(Scored::followed).collect::<Vec<_>>());
         let courses = in_stage(context, "Following", &set, 1, |resources| {

@@ -2,9 +2,10 @@
 
 use std::f64::consts::LN_10;
 
-use sidelight_attack::{Evidence, best, key_rank, rank, search_keys};
+use sidelight_attack::{Evidence, best, rank, search_keys};
 use sidelight_targets::Target;
 
+use super::outside::rank_in_bits;
 use super::{Attack, Byte, Certainty, Outcome, Recovery, Usable};
 
 const SURE: f64 = 0.99;
@@ -155,8 +156,7 @@ impl Usable<'_> {
 
         let truth: Option<Vec<usize>> = parts.iter().map(|part| part.truth).collect();
         let scores: Vec<&[f64]> = parts.iter().map(|part| &*part.scores).collect();
-        let log2_key_rank =
-            truth.map(|truth| key_rank(&scores, &truth, 0.25).map(|rank| (1.0 + rank).log2()));
+        let log2_key_rank = truth.map(|truth| rank_in_bits(&scores, &truth));
         let key_bits = parts.len() as f64 * (candidates as f64).log2();
         let verified = check.map(|(fits, _)| fits);
         let sure = bytes.iter().filter(|byte| byte.certainty == Certainty::Sure).count();

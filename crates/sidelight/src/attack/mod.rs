@@ -3,22 +3,26 @@
 mod correlate;
 mod curves;
 mod judge;
+mod leakage;
 mod models;
+mod outside;
 mod profiled;
+mod profiling;
 mod repeat;
 mod result;
 mod spec;
-mod table;
 mod usable;
 
 use models::Fitted;
-pub(crate) use models::open_for_templates;
+pub use outside::{Scale, guessing_entropy, log2_key_rank};
 pub(crate) use profiled::mismatch;
+pub use profiling::Profiling;
+pub(crate) use profiling::parted;
 pub use result::{Attack, Attempt, Byte, Certainty, Outcome, Peak, Race, Recovery, Template};
 use sidelight_attack::Resources;
 pub use sidelight_attack::correlation::{Course, EffectCurve, Effects, Spread, StableEffects};
 use sidelight_attack::sets::Set;
-pub use sidelight_attack::{Guessing, Information, KeyCurve};
+pub use sidelight_attack::{Guessing, Information, KeyCurve, Orderings};
 use sidelight_targets::Target;
 use sidelight_traces::{Capture, Part};
 pub use spec::{Method, Spec};
@@ -45,7 +49,7 @@ pub fn attack(spec: &Spec, context: &Context) -> Result<Attack> {
     } else if spec.chosen_method() != Method::Template {
         return attack_capture(spec, &spec.data.open_part(Part::Attack)?, context);
     }
-    match models::open_for_templates(spec)? {
+    match spec.profiling.open(&spec.data)? {
         (capture, Some(profiling)) => attack_profiled(spec, &capture, &profiling, context),
         (capture, None) => attack_capture(spec, &capture, context),
     }
@@ -55,10 +59,11 @@ pub fn attack(spec: &Spec, context: &Context) -> Result<Attack> {
 /// Templates are fitted on its first three quarters, and attack the rest.
 pub fn attack_capture(spec: &Spec, capture: &Capture, context: &Context) -> Result<Attack> {
     spec.check()?;
-    let source = match &spec.with {
-        Some(path) => Source::Saved(models::load(path, context)?.0),
-        None if spec.chosen_method() == Method::Template => Source::Split,
-        None => Source::Unprofiled,
+    let source = match (&spec.with, spec.scores) {
+        (Some(path), _) => Source::Saved(models::load(path, context)?.0),
+        (_, Some(scale)) => Source::Outside(scale),
+        _ if spec.chosen_method() == Method::Template => Source::Profiling(None),
+        _ => Source::Unprofiled,
     };
     run(spec, capture, source, context)
 }
@@ -72,7 +77,7 @@ pub fn attack_profiled(
 ) -> Result<Attack> {
     let spec = Spec { method: Some(Method::Template), ..spec.clone() };
     spec.check()?;
-    run(&spec, capture, Source::Profiling(profiling), context)
+    run(&spec, capture, Source::Profiling(Some(profiling)), context)
 }
 
 /// The effect sizes at which distance-of-means attacks on a target's bits find the capture's known key.
@@ -85,8 +90,9 @@ pub fn stable_effects(capture: &Capture, target: &Target, context: &Context) -> 
 enum Source<'a> {
     Unprofiled,
     Saved(Fitted),
-    Profiling(&'a Capture<'a>),
-    Split,
+    Outside(Scale),
+    /// Templates, fitted on these traces or on part of the attacked ones.
+    Profiling(Option<&'a Capture<'a>>),
 }
 
 fn run(spec: &Spec, capture: &Capture, source: Source, context: &Context) -> Result<Attack> {
@@ -94,34 +100,30 @@ fn run(spec: &Spec, capture: &Capture, source: Source, context: &Context) -> Res
         return Err(Error::Request("--effects needs the true key: give --key".into()));
     }
     if let Some(output) = &spec.output {
-        let profiling = if let Source::Profiling(profiling) = source { &profiling.inputs[..] } else { &[] };
+        let profiling =
+            if let Source::Profiling(Some(profiling)) = source { &profiling.inputs[..] } else { &[] };
         check_not_input(output, capture.inputs.iter().chain(profiling))?;
     }
-    let mut usable = Usable::of(capture)?;
-    let fit = |mut profiling: Usable, usable: &mut Usable| {
-        let templates = models::fit(spec, &mut profiling, context)?;
-        let own_notes: Vec<_> = profiling.notes.iter().filter(|note| !usable.notes.contains(note)).collect();
-        usable.notes.extend(own_notes.into_iter().map(|note| format!("profiling: {note}")));
-        Ok::<_, Error>(Some(Fitted::Templates(Box::new(templates))))
-    };
-    let fitted = match source {
-        Source::Unprofiled => None,
-        Source::Saved(fitted) => Some(fitted),
-        Source::Profiling(profiling) => fit(Usable::of(profiling)?, &mut usable)?,
-        Source::Split => {
-            let (all, split) = (usable.rows.len(), usable.rows.len() * 3 / 4);
-            let profiling = usable.part(0..split);
-            usable = usable.part(split..all);
-            usable.notes.push(format!(
-                "the first {split} usable traces were profiled, and the other {} attacked",
-                all - split
-            ));
-            fit(profiling, &mut usable)?
+    let with =
+        |fitted, mut usable| Ok::<_, Error>((profiled::attack(spec, &fitted, &mut usable, context)?, usable));
+    let (mut attack, mut usable) = match source {
+        Source::Unprofiled => correlate::attack(spec, Usable::of(capture)?, context)?,
+        Source::Saved(fitted) => {
+            let profiled = fitted.profile().profiled();
+            with(fitted, Usable::of(capture)?.unseen(&profiled.marks, &profiled.target)?)?
         }
-    };
-    let (mut attack, mut usable) = match fitted {
-        Some(fitted) => (profiled::attack(spec, &fitted, &mut usable, context)?, usable),
-        None => correlate::attack(spec, usable, context)?,
+        // Unlike traces, scores may well be equal or all zeros.
+        Source::Outside(scale) => with(
+            Fitted::Outside(Box::new(outside::Outside::new(spec, scale, capture)?)),
+            Usable::keeping(capture, vec![true; capture.traces.traces()], capture.notes.clone())?,
+        )?,
+        Source::Profiling(profiling) => {
+            let [mut profiling, mut usable] = parted(capture, profiling)?;
+            let templates = models::fit(spec, &mut profiling, context)?;
+            profiling.notes.retain(|note| !usable.notes.contains(note));
+            usable.notes.extend(profiling.notes.iter().map(|note| format!("profiling: {note}")));
+            with(Fitted::Templates(Box::new(templates)), usable)?
+        }
     };
     let implies_effects = attack.method == Method::Dom && attack.order == 1 && capture.key.is_some();
     if let Some(target) = attack.recovery.target.as_ref().filter(|_| spec.effects || implies_effects) {

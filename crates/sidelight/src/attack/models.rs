@@ -1,16 +1,14 @@
 //! Where a profiled attack's model comes from: a saved file, or templates fitted now.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ndarray::{Array2, Axis};
-use sidelight_attack::Profile;
 use sidelight_attack::templates::{self, Design, Templates};
+use sidelight_attack::{Profile, saved};
 use sidelight_targets::{Inputs, Model};
-use sidelight_traces::{Capture, Error as FileError, Part, Pipeline, write_whole};
+use sidelight_traces::{Error as FileError, Pipeline};
 
 use super::{Spec, Usable, in_stage};
-use crate::data::{Data, Span};
 use crate::{Context, Error, Result};
 
 /// From 100 traces a class, all 256 values get a template of their own.
@@ -20,6 +18,17 @@ const TRACES_FOR_VALUES: usize = 25_600;
 pub enum Fitted {
     Templates(Box<Templates>),
     Network(Box<dyn Profile>),
+    /// The capture holds scores in place of traces.
+    Outside(Box<dyn Profile>),
+}
+
+impl Fitted {
+    pub fn profile(&self) -> &dyn Profile {
+        match self {
+            Self::Templates(templates) => &**templates,
+            Self::Network(profile) | Self::Outside(profile) => &**profile,
+        }
+    }
 }
 
 /// Reads a saved model, with the preprocessing that its traces had.
@@ -32,7 +41,7 @@ pub fn load(path: &Path, context: &Context) -> Result<(Fitted, Pipeline)> {
         return Err(failed(&"this is no saved model: `attack -o` and `train -o` write them").into());
     }
     let content = std::fs::read(path).map_err(|cause| failed(&cause))?;
-    match sidelight_attack::saved::kind(&content).map_err(|cause| failed(&cause))?.as_str() {
+    match saved::kind(&content).map_err(|cause| failed(&cause))?.as_str() {
         templates::KIND => {
             let templates = Templates::from_bytes(&content).map_err(|cause| failed(&cause))?;
             let steps = serde_json::from_str(&templates.preprocessing).map_err(|cause| failed(&cause))?;
@@ -47,52 +56,11 @@ pub fn load(path: &Path, context: &Context) -> Result<(Fitted, Pipeline)> {
     }
 }
 
-/// Opens the traces to attack and, unless those are to be split, the traces to profile on.
-pub fn open_for_templates(spec: &Spec) -> Result<(Capture<'static>, Option<Capture<'static>>)> {
-    let (mut attacked, has_parts) = (spec.data.clone(), spec.data.has_parts()?);
-    let mut profiled = Data { rows: spec.profile_rows, ..attacked.clone() };
-    if !spec.profile.is_empty() {
-        profiled = Data {
-            traces: spec.profile.clone(),
-            labels: Some("none".into()),
-            versus: Vec::new(),
-            plaintext: spec.profile_plaintext.clone(),
-            ciphertext: spec.profile_ciphertext.clone(),
-            key: spec.profile_key.clone(),
-            ..profiled
-        };
-    } else if has_parts {
-        // A key on the command line is the attack part's; the profiling part carries its own.
-        profiled.key = None;
-    } else if spec.profile_rows.is_none() {
-        return Ok((attacked.open()?, None));
-    }
-    let files =
-        |paths: &[PathBuf]| paths.iter().filter_map(|path| path.canonicalize().ok()).collect::<Vec<_>>();
-    if !has_parts && files(&profiled.traces).iter().any(|file| files(&attacked.traces).contains(file)) {
-        let taken = profiled.rows.unwrap_or_default();
-        let rest = match taken.end {
-            Some(end) if taken.start == 0 => Span { start: end, end: None },
-            _ => Span { start: 0, end: Some(taken.start) },
-        };
-        let rows = *attacked.rows.get_or_insert(rest);
-        let ends_before =
-            |first: Span, second: Span| first.end.is_some_and(|end| end > 0 && end <= second.start);
-        if !ends_before(rows, taken) && !ends_before(taken, rows) {
-            return Err(Error::Request(
-                "the profiling and attack traces overlap, which would flatter the attack: part them with --profile-rows and --rows".into(),
-            ));
-        }
-    }
-    let profiling = profiled.open()?;
-    Ok((attacked.open_like(Part::Attack, &profiling.steps)?, Some(profiling)))
-}
-
 /// Fits templates, and saves them if asked to.
 pub fn fit(spec: &Spec, profiling: &mut Usable, context: &Context) -> Result<Templates> {
     let capture = profiling.capture;
     if capture.key.is_none() {
-        let flag = if spec.profile.is_empty() { "--key" } else { "--profile-key" };
+        let flag = if spec.profiling.profile.is_empty() { "--key" } else { "--profile-key" };
         return Err(Error::Request(format!(
             "templates are fitted on traces whose key is known: give {flag}, or such traces as --profile"
         )));
@@ -133,11 +101,10 @@ pub fn fit(spec: &Spec, profiling: &mut Usable, context: &Context) -> Result<Tem
     }
     let preprocessing =
         serde_json::to_string(&capture.steps).map_err(|cause| Error::Request(cause.to_string()))?;
-    let templates = Templates { preprocessing, ..best.expect("there is a target") };
+    let mut templates = Templates { preprocessing, ..best.expect("there is a target") };
     if let Some(path) = &spec.output {
-        write_whole(path, |file| {
-            file.write_all(&templates.to_bytes()).map_err(|cause| FileError::file(path, cause))
-        })?;
+        templates.profiled.marks = profiling.marks(&templates.profiled.target)?;
+        saved::write(path, &templates.to_bytes())?;
     }
     Ok(templates)
 }

@@ -146,11 +146,7 @@ fn reorder(
 }
 
 pub fn attack(spec: &Spec, fitted: &Fitted, usable: &mut Usable, context: &Context) -> Result<Attack> {
-    let profile: &dyn Profile = match fitted {
-        Fitted::Templates(templates) => &**templates,
-        Fitted::Network(network) => &**network,
-    };
-    let profiled = profile.profiled();
+    let (profile, profiled) = (fitted.profile(), fitted.profile().profiled());
     let bytes = spec.bytes_among(profiled.bytes.iter().copied());
     check_fit(spec, &profiled, &bytes, usable.traces.samples())?;
     usable.require(1)?;
@@ -158,7 +154,8 @@ pub fn attack(spec: &Spec, fitted: &Fitted, usable: &mut Usable, context: &Conte
         usable.subkeys(&profiled.target, &bytes, !spec.bytes.is_empty())?;
     let outputs: Vec<usize> =
         bytes.iter().filter_map(|byte| profiled.bytes.iter().position(|own| own == byte)).collect();
-    let survey = usable.mend()?;
+    // A score of −∞ is no damage.
+    let survey = if matches!(fitted, Fitted::Outside(_)) { None } else { Some(usable.mend()?) };
     let classes = class_scores(profile, profiled.model.classes(), &outputs, usable, context)?;
     let scores_of = |index: usize| subkeys[index].scores(classes[index].view(), profiled.model, 0);
 
@@ -173,7 +170,7 @@ pub fn attack(spec: &Spec, fitted: &Fitted, usable: &mut Usable, context: &Conte
     }
     let mut attack = Attack::new(spec, usable, usable.judge(Some(&profiled.target), &parts, 1));
     attack.model = Some(profiled.model);
-    attack.warnings.extend(mismatch(&profiled, &survey, usable));
+    attack.warnings.extend(survey.and_then(|survey| mismatch(&profiled, &survey, usable)));
     attack
         .recovery
         .bytes
@@ -181,6 +178,7 @@ pub fn attack(spec: &Spec, fitted: &Fitted, usable: &mut Usable, context: &Conte
         .zip(information)
         .for_each(|(byte, information)| byte.perceived_information = information);
     match fitted {
+        Fitted::Outside(_) => {}
         Fitted::Network(_) => attack.method = Method::Network,
         Fitted::Templates(templates) => {
             (attack.method, attack.profiling_traces) = (Method::Template, Some(templates.traces));

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use sidelight_attack::templates::MOST_POINTS;
 use sidelight_targets::{Model, Target};
 
-use crate::data::{Data, Span, is_literal_key};
+use super::{Profiling, Scale};
+use crate::data::{Data, Span};
 use crate::{Error, Result};
 
-const MOST_ORDERINGS: usize = 10_000;
+pub(super) const MOST_ORDERINGS: usize = 10_000;
 
 /// How guesses are told apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
@@ -24,6 +25,9 @@ pub enum Method {
     /// A trained network, which `--with` names
     #[value(skip)]
     Network,
+    /// A model that ran elsewhere, whose `--scores` stand in place of the traces
+    #[value(skip)]
+    Outside,
 }
 
 // A doc comment here would replace the command's help.
@@ -53,6 +57,9 @@ pub struct Spec {
     /// The two windows of a second-order attack, in the file's positions [default: all pairs]
     #[arg(long, value_delimiter = ',', value_name = "A:B,C:D", help_heading = "Attack")]
     pub windows: Vec<Span>,
+    /// Your own model of the target: 256 numbers, what each value of its byte leaks
+    #[arg(long, value_name = "FILE", help_heading = "Attack")]
+    pub leakage: Option<PathBuf>,
     /// Your own predicted leakage, for any cipher: traces × candidates, or traces × parts × candidates
     #[arg(long, value_name = "FILE", help_heading = "Attack")]
     pub hypotheses: Option<PathBuf>,
@@ -60,22 +67,9 @@ pub struct Spec {
     /// Attack with saved templates or a trained network
     #[arg(long, value_name = "MODEL", help_heading = "Profiled attacks")]
     pub with: Option<PathBuf>,
-    /// The profiling traces [default: the file's profiling part, or the first three quarters of TRACES]
-    #[arg(long, value_name = "TRACES", num_args = 1.., help_heading = "Profiled attacks")]
-    pub profile: Vec<PathBuf>,
-    /// The rows to profile on. Without --profile they are rows of TRACES, and the rest are attacked
-    #[arg(long, value_name = "A:B", help_heading = "Profiled attacks")]
-    pub profile_rows: Option<Span>,
-    /// The plaintexts of --profile, as for --plaintext
-    #[arg(long, value_name = "X", help_heading = "Profiled attacks")]
-    pub profile_plaintext: Option<String>,
-    /// The ciphertexts of --profile
-    #[arg(long, value_name = "X", help_heading = "Profiled attacks")]
-    pub profile_ciphertext: Option<String>,
-    /// The key of --profile
-    #[arg(long, value_name = "X", help_heading = "Profiled attacks")]
-    #[serde(serialize_with = "without_literal_key")]
-    pub profile_key: Option<String>,
+    /// TRACES holds an outside model's scores: one row a trace, with 9 or 256 classes for each --byte
+    #[arg(long, value_enum, value_name = "SCALE", help_heading = "Profiled attacks")]
+    pub scores: Option<Scale>,
     /// Points of interest for each byte, by SNR [default: the significant ones, up to 64]
     #[arg(long, value_name = "N", help_heading = "Profiled attacks")]
     pub points: Option<usize>,
@@ -85,6 +79,9 @@ pub struct Spec {
     /// Save the templates
     #[arg(short, long, value_name = "MODEL", help_heading = "Profiled attacks")]
     pub output: Option<PathBuf>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub profiling: Profiling,
 
     /// Also follow the candidates over time and trace count, and repeat the attack for its guessing entropy. --report implies it
     #[arg(long, help_heading = "Scoring")]
@@ -106,13 +103,9 @@ pub struct Spec {
     pub data: Data,
 }
 
-fn without_literal_key<S: serde::Serializer>(key: &Option<String>, out: S) -> Result<S::Ok, S::Error> {
-    key.as_deref().map(|key| if is_literal_key(key) { "(withheld)" } else { key }).serialize(out)
-}
-
 impl Spec {
     fn asks_for_fitting(&self) -> bool {
-        let describes_profile = !self.profile.is_empty() || self.profile_rows.is_some();
+        let describes_profile = !self.profiling.profile.is_empty() || self.profiling.profile_rows.is_some();
         describes_profile || self.points.is_some() || self.dimensions.is_some() || self.output.is_some()
     }
 
@@ -120,10 +113,16 @@ impl Spec {
     pub(super) fn chosen_method(&self) -> Method {
         let is_bitwise = self.bit.is_some() || self.model == Some(Model::Bits);
         match self.method {
+            None if self.scores.is_some() => Method::Outside,
             None if self.asks_for_fitting() || self.with.is_some() => Method::Template,
             None | Some(Method::Cpa) if is_bitwise => Method::Dom,
             method => method.unwrap_or(Method::Cpa),
         }
+    }
+
+    /// The file of the user's own leakage model.
+    pub fn own_model(&self) -> Option<&PathBuf> {
+        self.hypotheses.as_ref().or(self.leakage.as_ref())
     }
 
     pub(super) fn is_second_order(&self) -> bool {
@@ -140,10 +139,10 @@ impl Spec {
 
     /// Refuses options that contradict each other, rather than ignoring one.
     pub(super) fn check(&self) -> Result<()> {
+        self.profiling.check()?;
         let method = self.chosen_method();
-        let is_profiled = matches!(method, Method::Template | Method::Network);
+        let is_profiled = matches!(method, Method::Template | Method::Network | Method::Outside);
         let is_outside = |value: Option<usize>, most| value.is_some_and(|value| !(1..=most).contains(&value));
-        let profile_data = [&self.profile_plaintext, &self.profile_ciphertext, &self.profile_key];
         let points = format!("--points and --dimensions run from 1 to {MOST_POINTS}");
         let orderings = format!("--orderings runs from 1 to {MOST_ORDERINGS}");
         let faults = [
@@ -177,16 +176,21 @@ impl Spec {
                 "--with takes a model as it was fitted: leave out the options for fitting one",
             ),
             (
-                self.profile.is_empty() && profile_data.iter().any(|data| data.is_some()),
-                "--profile-plaintext, --profile-ciphertext and --profile-key describe --profile",
+                self.scores.is_some()
+                    && (method != Method::Outside
+                        || self.with.is_some()
+                        || self.asks_for_fitting()
+                        || self.effects),
+                "--scores come from a model that has run already: leave out --method, --with, --effects and the options for fitting one",
+            ),
+            (method == Method::Outside && self.scores.is_none(), "an outside model is named by --scores"),
+            (
+                self.own_model().is_some() && (method != Method::Cpa || self.model.is_some() || self.effects),
+                "--hypotheses and --leakage are correlated as they stand: leave out --method, --model and --effects",
             ),
             (
-                self.hypotheses.is_some()
-                    && (method != Method::Cpa
-                        || self.model.is_some()
-                        || !self.targets.is_empty()
-                        || self.effects),
-                "--hypotheses is correlated as it stands: leave out --method, --target, --model and --effects",
+                self.hypotheses.is_some() && (self.leakage.is_some() || !self.targets.is_empty()),
+                "--hypotheses needs no cipher: leave out --target and --leakage",
             ),
             (
                 self.effects && self.is_second_order(),

@@ -1,10 +1,8 @@
 //! The rows of a capture that an attack can use.
 
-use std::ops::Range;
-
 use ndarray::{Array2, Axis};
-use sidelight_attack::Subkey;
 use sidelight_attack::sets::{Set, Survey, select};
+use sidelight_attack::{Marks, Subkey};
 use sidelight_detect::{fixed_group, screen};
 use sidelight_targets::{Inputs, Target};
 use sidelight_traces::Capture;
@@ -58,7 +56,11 @@ impl<'a> Usable<'a> {
                 notes.push(format!("rows left out as {what}: {positions} ({} in all)", rows.len()));
             }
         }
-        let mut keep = screening.keep;
+        Self::keeping(capture, screening.keep, notes)
+    }
+
+    /// The rows to `keep`, less any fixed group.
+    pub fn keeping(capture: &'a Capture<'a>, mut keep: Vec<bool>, mut notes: Vec<String>) -> Result<Self> {
         let key = keys_of(capture, (0..keep.len()).filter(|&row| keep[row]));
         let fixed = match (&capture.plaintext, &key) {
             // Under changing keys, a fixed plaintext is as good as any.
@@ -91,9 +93,9 @@ impl<'a> Usable<'a> {
         )))
     }
 
-    /// A range of the usable rows.
-    pub fn part(&self, range: Range<usize>) -> Self {
-        let rows = self.rows[range].to_vec();
+    /// Some of the usable rows, rising.
+    pub fn part(&self, places: impl IntoIterator<Item = usize>) -> Self {
+        let rows: Vec<usize> = places.into_iter().map(|place| self.rows[place]).collect();
         let (capture, notes) = (self.capture, self.notes.clone());
         Self {
             capture,
@@ -101,6 +103,35 @@ impl<'a> Usable<'a> {
             key: keys_of(capture, rows.iter().copied()),
             rows,
             notes,
+        }
+    }
+
+    /// Gives each usable trace's public data, as far as a target reads it.
+    fn public_data(&self, target: &Target) -> impl Fn(usize) -> Vec<u8> + Sync {
+        let texts = target.hypothesis(0).and_then(|guess| self.inputs().text(guess.input.text));
+        move |place| texts.map_or(Vec::new(), |texts| texts.row(self.rows[place]).to_vec())
+    }
+
+    /// What a model of a target keeps, to know these traces again.
+    pub fn marks(&self, target: &Target) -> Result<Marks> {
+        Ok(Marks::of(&*select(&self.capture.traces, &self.rows), &self.public_data(target))?)
+    }
+
+    /// The same without a model's profiling traces, whose noise it may have learned by heart.
+    pub fn unseen(self, marks: &Marks, target: &Target) -> Result<Self> {
+        let unseen = marks.unseen(&*self.traces, &self.public_data(target))?;
+        match self.rows.len() - unseen.len() {
+            0 => Ok(self),
+            _ if unseen.is_empty() => Err(Error::Request(
+                "the model was fitted on these very traces, so an attack on them would prove nothing: attack \
+                 another capture, or fit it on some --rows only"
+                    .into(),
+            )),
+            seen => {
+                let mut rest = self.part(unseen);
+                rest.notes.push(format!("rows left out because the model was fitted on them: {seen}"));
+                Ok(rest)
+            }
         }
     }
 

@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 use sidelight_learn::search::Family;
 use sidelight_learn::{Loss, Recipe, Tuning};
 use sidelight_targets::{Model, Target};
+use sidelight_traces::Capture;
 
-use crate::data::{Data, Span, without_literal_key};
+use crate::attack::Profiling;
+use crate::data::Data;
 use crate::train::profiling::check_model;
-use crate::{Error, Result, attack};
+use crate::{Error, Result};
 
 const MOST_TRIALS: usize = 10_000;
 
@@ -65,23 +67,9 @@ pub struct Search {
     #[arg(short, long, value_name = "FOLDER", help_heading = "Search")]
     pub output: Option<PathBuf>,
 
-    /// The profiling traces [default: the file's profiling part, or the first three quarters of TRACES]
-    #[arg(long, value_name = "TRACES", num_args = 1.., help_heading = "Profiling traces")]
-    pub profile: Vec<PathBuf>,
-    /// The rows to profile on. Without --profile they are rows of TRACES, and the rest are attacked
-    #[arg(long, value_name = "A:B", help_heading = "Profiling traces")]
-    pub profile_rows: Option<Span>,
-    /// The plaintexts of --profile, as for --plaintext
-    #[arg(long, value_name = "X", requires = "profile", help_heading = "Profiling traces")]
-    pub profile_plaintext: Option<String>,
-    /// The ciphertexts of --profile
-    #[arg(long, value_name = "X", requires = "profile", help_heading = "Profiling traces")]
-    pub profile_ciphertext: Option<String>,
-    /// The key of --profile
-    #[arg(long, value_name = "X", requires = "profile", help_heading = "Profiling traces")]
-    #[serde(serialize_with = "without_literal_key")]
-    pub profile_key: Option<String>,
-
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub profiling: Profiling,
     #[command(flatten, next_help_heading = "Losses")]
     #[serde(flatten)]
     pub tuning: Tuning,
@@ -107,11 +95,7 @@ impl Default for Search {
             seed: 0,
             at_once: None,
             output: None,
-            profile: Vec::new(),
-            profile_rows: None,
-            profile_plaintext: None,
-            profile_ciphertext: None,
-            profile_key: None,
+            profiling: Profiling::default(),
             tuning: Tuning::default(),
             data: Data::default(),
         }
@@ -134,23 +118,20 @@ impl Search {
         }
     }
 
-    /// The same traces, as a profiled attack would name them.
-    pub(super) fn as_attack(&self) -> attack::Spec {
-        let Self { data, profile, profile_rows, profile_plaintext, profile_ciphertext, profile_key, .. } =
-            self.clone();
-        attack::Spec {
-            data,
-            profile,
-            profile_rows,
-            profile_plaintext,
-            profile_ciphertext,
-            profile_key,
-            ..Default::default()
-        }
+    /// Each network with each loss.
+    pub(super) fn cells(&self) -> Vec<(Family, Loss)> {
+        self.nets.iter().flat_map(|&net| self.losses.iter().map(move |&loss| (net, loss))).collect()
+    }
+
+    /// Opens the traces to attack and, unless those are to be split, the traces to profile on.
+    pub fn open(&self) -> Result<(Capture<'static>, Option<Capture<'static>>)> {
+        self.check()?;
+        self.profiling.open(&self.data)
     }
 
     pub(super) fn check(&self) -> Result<()> {
         self.base().check()?;
+        self.profiling.check()?;
         self.models.iter().try_for_each(|&model| check_model(model))?;
         if ![self.trials, self.retrainings].iter().all(|count| (1..=MOST_TRIALS).contains(count)) {
             return Err(Error::Request(format!("--trials and --retrainings run from 1 to {MOST_TRIALS}")));

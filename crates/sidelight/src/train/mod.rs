@@ -6,6 +6,7 @@ mod saved;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
+use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 pub use sidelight_learn::{
     Activation, Architecture, Epoch, History, Loss, Optimizer, Recipe, Reliance, Tuning, Validation,
@@ -146,6 +147,7 @@ pub fn train_capture(run: &Train, capture: &Capture, context: &Context) -> Resul
         let own = (index > 0).then(|| dataset(index)).transpose()?;
         let (data, byte) = (own.as_ref().unwrap_or(&first), bytes[index]);
         let (history, trained) = sidelight_learn::train(data, recipe, &|history| {
+            let Some(history) = history else { return context.progress.advance(0) };
             let (epoch, last) = (history.epochs.len(), history.epochs[history.epochs.len() - 1]);
             let (now, best) = (last.validation.guessing_entropy, history.best());
             context.progress.advance(1);
@@ -166,7 +168,9 @@ pub fn train_capture(run: &Train, capture: &Capture, context: &Context) -> Resul
         .run(&vec![setup.demand(recipe.epochs); bytes.len()], fit)?;
     let (networks, trained): (Vec<Fit>, Vec<_>) = fits.into_iter().unzip();
     if let Some(output) = &run.output {
-        file::save(output, &trained, &About::new(&run.target, run.model, &bytes, capture))?;
+        let (about, marks) =
+            (About::new(&run.target, run.model, &bytes, capture), usable.marks(&run.target)?);
+        sidelight_attack::saved::write(output, &file::to_bytes(&trained, &about, &marks))?;
     }
     Ok(Training {
         format: 1,
@@ -183,4 +187,18 @@ pub fn train_capture(run: &Train, capture: &Capture, context: &Context) -> Resul
         networks,
         notes: usable.notes,
     })
+}
+
+/// A batch's loss, and its gradient by the logits, for a network that is trained elsewhere.
+///
+/// `logits` is traces × classes. `labels` has one column of classes, or for [`Loss::Ge`] one for each
+/// candidate key, the true one first. `counts` are the training set's class counts, or else the batch's.
+pub fn loss_and_gradient(
+    loss: Loss,
+    tuning: Tuning,
+    logits: ArrayView2<f32>,
+    labels: ArrayView2<u8>,
+    counts: Option<&[usize]>,
+) -> Result<(f32, Array2<f32>)> {
+    Ok(sidelight_learn::loss_and_gradient(loss, tuning, logits, labels, counts)?)
 }

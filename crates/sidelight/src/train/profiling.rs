@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 use sidelight_attack::sets::Survey;
-use sidelight_attack::{Profiled, Subkey};
+use sidelight_attack::{Marks, Profiled, Subkey};
 use sidelight_kernels::Processor;
 use sidelight_kernels::cuda::Gpu;
 use sidelight_learn::{Examples, Rows, Scaling, Scheduler};
@@ -45,7 +45,7 @@ impl About {
         }
     }
 
-    pub fn profiled(&self, scaling: &Scaling) -> Profiled {
+    pub fn profiled(&self, scaling: &Scaling, marks: Marks) -> Profiled {
         let Scaling { mean, deviation } = scaling.clone();
         Profiled {
             target: self.target.clone(),
@@ -54,6 +54,7 @@ impl About {
             axis: self.axis,
             mean,
             deviation,
+            marks,
         }
     }
 }

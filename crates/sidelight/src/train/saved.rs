@@ -1,7 +1,7 @@
 //! Saved networks as a model for `attack --with`.
 
 use ndarray::Array2;
-use sidelight_attack::{Profile, Profiled};
+use sidelight_attack::{Marks, Profile, Profiled};
 use sidelight_kernels::Processor;
 use sidelight_learn::{Examples, Rows, Trained, file};
 use sidelight_targets::Model;
@@ -14,6 +14,7 @@ struct Saved {
     /// One for each of `about.bytes`.
     networks: Vec<Trained>,
     about: About,
+    marks: Marks,
     device: Processor,
 }
 
@@ -22,7 +23,7 @@ pub(crate) fn parse_profile(
     content: &[u8],
     context: &Context,
 ) -> Result<(Box<dyn Profile>, Pipeline), Box<dyn std::error::Error>> {
-    let (networks, about): (_, About) = file::parse(content)?;
+    let (networks, about, marks): (_, About, _) = file::parse(content)?;
     let classes = networks[0].network().classes();
     if (networks.len(), classes) != (about.bytes.len(), about.model.classes())
         || about.model == Model::Bits
@@ -31,12 +32,12 @@ pub(crate) fn parse_profile(
         return Err("its networks do not fit its description".into());
     }
     let preprocessing = about.preprocessing.clone();
-    Ok((Box::new(Saved { networks, about, device: context.device.into() }), preprocessing))
+    Ok((Box::new(Saved { networks, about, marks, device: context.device.into() }), preprocessing))
 }
 
 impl Profile for Saved {
     fn profiled(&self) -> Profiled {
-        self.about.profiled(self.networks[0].scaling())
+        self.about.profiled(self.networks[0].scaling(), self.marks.clone())
     }
 
     fn log_scores(&self, traces: &Batch) -> sidelight_attack::Result<Vec<Array2<f32>>> {

@@ -39,6 +39,7 @@ fn method(attack: &Attack) -> String {
         Method::Dom => "distance of means",
         Method::Template => "templates",
         Method::Network => "a network",
+        Method::Outside => "your model's scores",
     };
     let order = if attack.order == 2 { "second-order " } else { "" };
     let target = attack.recovery.target.as_ref().map_or("your hypotheses".into(), ToString::to_string);
@@ -115,7 +116,7 @@ fn open_facts(attack: &Attack) -> Vec<(&'static str, Cell)> {
             Some(format!("{} of {}", plural(attack.traces, "trace"), plural(attack.samples, "sample"))),
         ),
         ("Profiled", attack.profiling_traces.map(|traces| plural(traces, "trace"))),
-        ("Leakage model", model),
+        ("Leakage model", model.or(attack.run.own_model().map(|path| path.display().to_string()))),
         ("Saved", attack.run.output.as_ref().map(|path| path.display().to_string())),
     ];
     facts.into_iter().filter_map(|(name, value)| Some((name, value?.into()))).collect()

@@ -1,0 +1,3 @@
+//! Tests of the Rust API. The command line's are in the repository's `tests` folder.
+
+mod learning;
