@@ -31,6 +31,8 @@ ROW_TEXTS = {
     "title and header": "Run 7\n\n" + table([NAMES, *TRACES]),
     "pandas": table([["", *range(12)], *([index, *row] for index, row in enumerate(TRACES))]),
     "pandas with no index": table([range(12), *TRACES]),
+    "units": table([NAMES, ["-", *["mV"] * 11], *TRACES]),
+    "names sorted as text": table([sorted(NAMES), *TRACES[:, np.argsort(NAMES)]]),
     "comment": "# volts\n" + table(TRACES, "\t"),
     "columns beside time": table([index * 1e-9, *column] for index, column in enumerate(TRACES.T)),
 }
@@ -55,7 +57,8 @@ def test_named_columns_are_fields(read, tmp_path):
     rows = (
         [group, block.tobytes().hex(), 21.5, *trace] for group, block, trace in zip(GROUPS, BLOCKS, TRACES, strict=True)
     )
-    (tmp_path / "t.csv").write_text(table([["label", "plaintext", "temperature", *NAMES], *rows]))
+    units = ["", "", "[K]", *"V" * 12]
+    (tmp_path / "t.csv").write_text(table([["label", "plaintext", "temperature", *NAMES], units, *rows]))
     found = read("t.csv")
     assert np.array_equal(found["traces"], TRACES)
     assert np.array_equal(found["plaintext"], BLOCKS)
@@ -74,7 +77,18 @@ def test_a_scopes_export(read, error, run_json, tmp_path):
     assert "counts 25 samples, but 20" in error("short.csv")
 
 
+@pytest.mark.parametrize("above", ["Ampl\n-\n", "Ampl\nV\n", "Run 7\n", "Ampl\nGain: 0.5\n"])
+def test_what_stands_above_one_column(read, tmp_path, above):
+    (tmp_path / "t.csv").write_text(above + table(TRACES[:, :1]))
+    assert np.array_equal(read("t.csv")["traces"], [TRACES[:, 0]])
+
+
 BAD_TEXTS = [
+    ("Ampl\nabout 377\n5\n25\n1\n", "line 2, column 1: `about`"),
+    ("0.377 V\n0.5\n0.25\n1\n", "line 1 has 2 values"),
+    ("Ampl\n1.5-\n2.5-\n3.5-\n", "line 3 has `2.5-`"),
+    ("label,s0,s1\nfixed,1,2\nrandom,3,5\nfixed,4,4\nTotal,8,11\n", "marked `Total`"),
+    ('note,s0,s1\na,1,2\nb,3,5\n"c\nd",4,4\ne,1,1\n', "line 4 ends inside quotes"),
     (table([TRACES[0, :5], *TRACES]), "line 1 has 5 values"),
     (table(TRACES).replace(str(TRACES[0, 3]), "0.1.2"), "line 1, column 4"),
     (table(TRACES).replace(str(TRACES[7, 3]), ""), "line 8, column 4: an empty cell"),
@@ -106,6 +120,25 @@ def test_two_groups_in_any_spelling(read, tmp_path, pair, header):
 def test_labels_from_arrays(read, tmp_path, labels):
     np.save(tmp_path / "l.npy", labels)
     assert np.array_equal(read("a.npy", "--labels", "l.npy")["labels"], GROUPS)
+
+
+def test_spellings_of_one_word_are_one_class(read, error, tmp_path):
+    spellings = [["fix\u00e9 a", "fixe\u0301  a", "FIX\u00c9\u00a0A"], ["random", "\uff52andom", "Random."]]
+    words = [spellings[group][row % 3] for row, group in enumerate(GROUPS)]
+    (tmp_path / "l.txt").write_text("\n".join(["label", *words]), "utf-8")
+    found = read("a.npy", "--labels", "l.txt")["labels"]
+    assert [word.decode() for word in found] == [spellings[group][0] for group in GROUPS]
+    (tmp_path / "l.txt").write_text(
+        "\n".join(["d\u00e9but", "d\u00e8but", *["every other trace of the set"] * 2] * 5), "latin-1"
+    )
+    assert "save the file as UTF-8" in error("a.npy", "--labels", "l.txt")
+
+
+def test_a_header_is_found_below_a_title_and_believed(read, error, tmp_path):
+    (tmp_path / "c.csv").write_text('Report\n""\nciphertext\n' + "".join(row.tobytes().hex() + "\n" for row in BLOCKS))
+    assert np.array_equal(read("a.npy", "--ciphertext", "c.csv")["ciphertext"], BLOCKS)
+    assert "no column is named `plaintext`" in error("a.npy", "--plaintext", "c.csv")
+    assert np.array_equal(read("a.npy", "--plaintext", "c.csv:ciphertext")["plaintext"], BLOCKS)
 
 
 def test_tables_of_labels(read, tmp_path):

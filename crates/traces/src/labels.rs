@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use ndarray::Array2;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::error::{invalid, refuse};
 use crate::text::{MISSING, byte_rows, number, trim};
@@ -45,6 +46,12 @@ fn sort_classes<K: Clone + PartialOrd>(classes: &mut [u32], keys: &[K]) -> Vec<K
     sorted
 }
 
+/// A word without what its spellings differ in: case, spacing, a full stop, and how Unicode composes it.
+fn plain_form(word: &[u8]) -> String {
+    let word: String = String::from_utf8_lossy(trim(word)).nfkc().collect();
+    word.trim_end_matches('.').to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 impl Labels {
     /// A variable from one number a trace.
     pub fn from_numbers(name: &str, numbers: impl Iterator<Item = f64>) -> Result<Self> {
@@ -61,13 +68,13 @@ impl Labels {
         if let Some(values) = distinct.iter().map(|word| number(trim(word))).collect() {
             return Self::numbered(name, classes, values);
         }
-        let words: Vec<String> = distinct
-            .iter()
-            .map(|word| String::from_utf8_lossy(trim(word)).trim_end_matches('.').to_lowercase())
-            .collect();
+        let words: Vec<String> = distinct.iter().map(|word| plain_form(word)).collect();
         let is_missing = |word: &String| MISSING.contains(&word.as_str());
         refuse_missing(&classes, words.iter().position(is_missing))?;
         let names = sort_classes(&mut classes, &words);
+        if names.len() < words.len() && words.iter().any(|word| word.contains(char::REPLACEMENT_CHARACTER)) {
+            refuse!("some labels are not UTF-8, and cannot be told apart: save the file as UTF-8");
+        }
         Ok(Self { name: name.to_owned(), classes, names, values: None })
     }
 

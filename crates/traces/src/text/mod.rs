@@ -113,6 +113,14 @@ pub(crate) fn number(cell: &[u8]) -> Option<f64> {
     })
 }
 
+/// What follows "line N" in the error for a line with the wrong number of cells.
+pub(crate) fn miscount(line: &[u8], found: usize, expected: usize) -> String {
+    if memchr::memchr_iter(b'"', line).count() % 2 == 1 {
+        return " ends inside quotes: a cell cannot hold a line break".to_owned();
+    }
+    format!(" has {found} values, where most lines have {expected}; nothing is padded or cut")
+}
+
 /// The start of a cell or line, fit to be quoted in a message.
 pub(crate) fn excerpt(text: &[u8]) -> String {
     let start = String::from_utf8_lossy(&text[..text.len().min(40)]).replace(char::is_control, " ");

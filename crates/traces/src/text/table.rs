@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use super::byte_rows::{self, looks_like_bytes};
-use super::{Delimiter, decoded, excerpt, is_blank, is_spoilt_value, lines, number, trim};
+use super::{Delimiter, decoded, excerpt, is_blank, is_spoilt_value, lines, miscount, number, trim};
 use crate::bytes::Bytes;
 use crate::error::{invalid, refuse};
 use crate::{Batch, Field, Result, Role, Strings};
@@ -115,7 +115,11 @@ fn preamble<'a>(
             && !later
                 .any(|(_, other)| delimiter.cells(other).zip(&cells).any(|(a, b)| a.eq_ignore_ascii_case(b)))
     };
-    head[..LONGEST_PREAMBLE.min(head.len() - 1)].iter().take_while(|line| is_header(line)).count()
+    // An empty cell is a row unless a header follows it.
+    let is_empty = |(_, line): &Line| *line == b"\"\"";
+    let reach = &head[..LONGEST_PREAMBLE.min(head.len() - 1)];
+    let above = reach.iter().take_while(|line| is_empty(line) || is_header(line)).count();
+    head[..above].iter().rposition(|line| !is_empty(line)).map_or(0, |last| last + 1)
 }
 
 struct Table<I> {
@@ -140,9 +144,14 @@ impl<'a, I: Iterator<Item = Line<'a>> + Clone> Table<I> {
         }
         let has_other_roles =
             !named(&|name| Role::of(name).is_some_and(|other| other != Role::Traces)).is_empty();
-        if wanted.is_some() || (has_other_roles && self.width > 1) {
+        // A lone `input` may well be a decryption's ciphertext, but a lone `plaintext` is not.
+        let is_other_block = |name: &str| {
+            [Role::Plaintext, Role::Ciphertext].iter().any(|own| own.name().eq_ignore_ascii_case(name))
+        };
+        let is_misnamed = role != Role::Labels && !named(&is_other_block).is_empty();
+        if wanted.is_some() || is_misnamed || (has_other_roles && self.width > 1) {
             refuse!(
-                "no column is named `{}`; its columns are [{}]",
+                "no column is named `{}`; FILE:NAME picks one of [{}]",
                 wanted.unwrap_or(role.name()),
                 self.names.join(", ")
             );
@@ -166,7 +175,7 @@ impl<'a, I: Iterator<Item = Line<'a>> + Clone> Table<I> {
                 _ => cells.extend(self.delimiter.cells(line)),
             }
             if cells.len() != self.width {
-                refuse!("line {place} has {} values, where {} are expected", cells.len(), self.width);
+                refuse!("line {place}{}", miscount(line, cells.len(), self.width));
             }
             take(place, &cells)?;
         }

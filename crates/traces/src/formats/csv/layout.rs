@@ -1,9 +1,8 @@
 //! Works out from the start of a text file where its data begins and what each column is.
 
-use std::collections::HashMap;
-
+use super::head::{Head, counts_up, delimiter, is_block, is_sample};
 use crate::error::refuse;
-use crate::text::{Delimiter, excerpt, is_blank, is_spoilt_value, lines, number};
+use crate::text::{Delimiter, excerpt, is_blank, lines, number};
 use crate::{Result, Role, Scale};
 
 /// How far the layout is looked for.
@@ -29,6 +28,8 @@ pub struct Layout {
     pub lines_above: usize,
     pub columns: Vec<Column>,
     pub fields: Vec<String>,
+    /// Which of a line's samples belongs in each place. Empty if they stand in order.
+    pub order: Vec<usize>,
     /// Time runs down the file, so that each column is a trace or a channel.
     pub runs_down: bool,
     pub channels: Vec<String>,
@@ -39,37 +40,10 @@ pub struct Layout {
     pub notes: Vec<String>,
 }
 
-type Cells<'a> = Vec<&'a [u8]>;
-
-/// A block in hex, which may happen to look like a number.
-fn is_block(cell: &[u8]) -> bool {
-    let digits = cell.strip_prefix(b"0x").unwrap_or(cell);
-    digits.len() >= 16 && digits.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b' ')
-}
-
-fn is_sample(cell: &[u8]) -> bool {
-    !is_block(cell) && number(cell).is_some()
-}
-
-fn lower(cell: &[u8]) -> String {
-    String::from_utf8_lossy(cell).to_lowercase()
-}
-
 fn is_time(name: &str) -> bool {
     const WORDS: [&str; 9] = ["time", "t", "s", "second", "seconds", "x", "sequence", "zeit", "temps"];
     !name.contains(|letter: char| letter.is_ascii_digit())
         && crate::role::words(name).first().is_some_and(|word| WORDS.contains(&word.as_str()))
-}
-
-/// Whether numbers count up in ones from 0 or 1.
-fn counts_up<'a>(cells: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
-    let from = |first: u32| {
-        cells
-            .clone()
-            .zip(first..)
-            .all(|(cell, index)| std::str::from_utf8(cell).is_ok_and(|text| text.parse() == Ok(index)))
-    };
-    cells.clone().count() >= 3 && (from(0) || from(1))
 }
 
 /// The step of numbers that rise evenly, as far as rounding lets one tell.
@@ -78,159 +52,6 @@ fn even_step(values: &[f64]) -> Option<f64> {
     let on_line =
         |(index, value): (usize, &f64)| (value - values[0] - index as f64 * step).abs() < 0.6 * step;
     (step > 0.0 && values.iter().enumerate().all(on_line)).then_some(step)
-}
-
-/// The delimiter of the lines at the end of the head, where a comma may also be a decimal mark.
-fn delimiter(head: &[(usize, &[u8])]) -> Result<Delimiter> {
-    let is_digits = |cell: &[u8]| !cell.is_empty() && cell.iter().all(u8::is_ascii_digit);
-    let data = || head[head.len() / 2..].iter().map(|&(_, line)| line.trim_ascii());
-    let votes: Vec<Delimiter> = data().take(16).map(Delimiter::of).collect();
-    let marked = votes
-        .iter()
-        .filter(|vote| vote.0 != b' ')
-        .max_by_key(|vote| votes.iter().filter(|other| other == vote).count());
-    let Some(&found) = marked else { return Ok(Delimiter(b' ')) };
-    if found.0 != b',' {
-        return Ok(found);
-    }
-    let is_decimal =
-        |line: &[u8]| Delimiter(b' ').cells(line).all(|cell| number(cell).is_some() && !cell.ends_with(b","));
-    if !data().all(is_decimal) {
-        return Ok(
-            if data()
-                .all(|line| Delimiter(b' ').cells(line).all(|cell| is_sample(cell) && !cell.ends_with(b",")))
-            {
-                Delimiter(b' ')
-            } else {
-                found
-            },
-        );
-    }
-    // Each line is `12,34`: one number, or two.
-    let pairs: Vec<Cells> = data().map(|line| found.cells(line).collect()).collect();
-    let needs_mark = |pair: &Cells| {
-        pair.len() != 2
-            || pair[0] == b"-0"
-            || (pair[1].len() > 1 && pair[1][0] == b'0')
-            || !is_digits(pair[1])
-    };
-    let header = head.iter().rev().map(|&(_, line)| line).find(|line| !is_decimal(line));
-    match header.map(|line| found.cells(line).count()) {
-        Some(2) => Ok(found),
-        Some(1) => Ok(Delimiter(b' ')),
-        _ if pairs.iter().any(needs_mark) => Ok(Delimiter(b' ')),
-        _ if counts_up(head.iter().filter_map(|(_, line)| found.cells(line).next())) => Ok(found),
-        _ => {
-            let (place, line) = head[head.len() / 2];
-            refuse!(
-                "line {place}: {} could be two numbers, or one with a decimal comma; add a header that shows which",
-                excerpt(line)
-            )
-        }
-    }
-}
-
-/// The lines at the start of a file, cut into cells.
-struct Head<'a> {
-    above: Vec<Cells<'a>>,
-    data: Vec<Cells<'a>>,
-    /// For each column, whether most lines have a number there.
-    numeric: Vec<bool>,
-}
-
-impl<'a> Head<'a> {
-    fn of(mut rows: Vec<Cells<'a>>) -> Option<Self> {
-        let mut weights: HashMap<usize, usize> = HashMap::new();
-        for cells in &rows {
-            *weights.entry(cells.len()).or_default() += cells.iter().filter(|cell| is_sample(cell)).count();
-        }
-        let (width, _) = weights.into_iter().max_by_key(|&(width, weight)| (weight, width))?;
-        let usual: Vec<&Cells> = rows.iter().filter(|cells| cells.len() == width).collect();
-        let usual = &usual[usual.len() / 2..];
-        let is_numeric =
-            |column: usize| 2 * usual.iter().filter(|cells| is_sample(cells[column])).count() >= usual.len();
-        let numeric: Vec<bool> = (0..width).map(is_numeric).collect();
-        let wanted = numeric.iter().filter(|&&numeric| numeric).count();
-        // A line of the wrong length or with a slip in it is still data, and gets its error later.
-        let is_data = |cells: &Cells| {
-            let fitting =
-                cells.iter().zip(&numeric).filter(|(cell, numeric)| **numeric && is_sample(cell)).count();
-            let numbers = cells.iter().filter(|cell| is_sample(cell)).count();
-            if cells.len() == width {
-                2 * fitting > wanted
-            } else {
-                numbers == cells.len() || (numbers > 8 && 2 * numbers > cells.len())
-            }
-        };
-        let mut first = rows.iter().position(is_data).filter(|_| wanted > 0)?;
-        if width == 1 && first > 0 && matches!(rows[first - 1][..], [only] if is_spoilt_value(only)) {
-            first -= 1;
-        }
-        // pandas names the columns 0, 1, 2 and so on.
-        if rows.len() > first + 1
-            && counts_up(rows[first].iter().copied().filter(|cell| is_sample(cell)))
-            && !counts_up(rows[first + 1].iter().copied())
-        {
-            first += 1;
-        }
-        let mut data = rows.split_off(first);
-        data.retain(|cells| cells.len() == width);
-        Some(Self { above: rows, data, numeric })
-    }
-
-    fn column(&self, column: usize) -> impl Iterator<Item = &'a [u8]> + Clone {
-        self.data.iter().map(move |cells| cells[column])
-    }
-
-    /// The columns' names, or empty ones. A line of units may stand below them.
-    fn names(&self) -> Vec<String> {
-        let is_units = |cells: &&Cells| cells.iter().all(|cell| cell.starts_with(b"("));
-        let header = self
-            .above
-            .iter()
-            .rev()
-            .find(|cells| !is_units(cells))
-            .filter(|cells| cells.len() >= self.numeric.len());
-        let name = |column: usize| header.map(|cells| String::from_utf8_lossy(cells[column]).into_owned());
-        (0..self.numeric.len()).map(|column| name(column).unwrap_or_default()).collect()
-    }
-
-    /// The number that follows a name in the preamble.
-    fn setting(&self, name: &str) -> Option<f64> {
-        let mut pairs =
-            self.above.iter().chain(self.data.iter().take(1)).flat_map(|cells| cells.windows(2).take(8));
-        pairs.find(|pair| lower(pair[0]) == name).and_then(|pair| number(pair[1]))
-    }
-
-    /// The size of the unit that a line such as `(us),(mV)` gives a column.
-    fn unit(&self, column: usize) -> Option<f64> {
-        let unit = std::str::from_utf8(self.above.last()?.get(column)?)
-            .ok()?
-            .strip_prefix('(')?
-            .strip_suffix(')')?;
-        let prefixes =
-            [("", 1.0), ("m", 1e-3), ("u", 1e-6), ("µ", 1e-6), ("μ", 1e-6), ("n", 1e-9), ("p", 1e-12)];
-        prefixes
-            .iter()
-            .find(|(prefix, _)| unit.strip_suffix(['s', 'V']) == Some(prefix))
-            .map(|&(_, size)| size)
-    }
-
-    /// A cell such as `1,234`, if all that have the mark could be whole numbers with their thousands set off by it.
-    fn grouped(&self, mark: u8) -> Option<&'a [u8]> {
-        let is_grouped = |cell: &[u8]| {
-            let mut groups = cell.strip_prefix(b"-").unwrap_or(cell).split(|&byte| byte == mark);
-            let leads = groups
-                .next()
-                .is_some_and(|group| matches!(group, [b'1'..=b'9', rest @ ..] if rest.len() < 3));
-            leads && groups.all(|group| group.len() == 3)
-        };
-        let mut numbers = self.data.iter().flatten().copied().filter(|cell| is_sample(cell));
-        let is_whole = |cell: &[u8]| !cell.contains(&b'.') && !cell.contains(&b',');
-        let could_be = numbers.clone().all(|cell| is_whole(cell) || is_grouped(cell))
-            && (mark == b',' || numbers.clone().any(is_whole));
-        numbers.find(|cell| cell.contains(&mark)).filter(|_| could_be)
-    }
 }
 
 impl Layout {
@@ -243,13 +64,14 @@ impl Layout {
             .take_while(|(index, (_, line))| *index < 8 || offset(line) < MOST_BYTES)
             .map(|(_, line)| line)
             .collect();
-        let Some(&(_, opening)) = head.first() else { refuse!("the file holds no values") };
+        let Some(&(middle, typical)) = head.get(head.len() / 2) else { refuse!("the file holds no values") };
         let delimiter = delimiter(&head)?;
         let rows = head.iter().map(|(_, line)| delimiter.cells(line).collect()).collect();
         let no_numbers = || {
+            let odd = delimiter.cells(typical).find(|cell| !is_sample(cell)).unwrap_or(typical);
             format!(
-                "this is text with no rows of numbers: it starts {}. For raw binary, give --dtype",
-                excerpt(opening)
+                "this is text with no rows of numbers: line {middle} has {}. For raw binary, give --dtype",
+                excerpt(odd)
             )
         };
         let Some(cells) = Head::of(rows).filter(|cells| !cells.data.is_empty()) else {
@@ -270,6 +92,7 @@ impl Layout {
             lines_above: place - 1,
             columns: Vec::new(),
             fields: Vec::new(),
+            order: Vec::new(),
             runs_down: false,
             channels: Vec::new(),
             claimed: count("segmentsize")
@@ -341,8 +164,29 @@ impl Layout {
         if self.runs_down && samples.len() <= MOST_CHANNELS && samples.iter().all(is_channel) {
             self.channels = samples.iter().map(|&column| names[column].clone()).collect();
         }
+        if self.channels.is_empty() {
+            self.order_by_number(&samples.iter().map(|&column| names[column].as_str()).collect::<Vec<_>>());
+        }
+        if let Some(name) = head.header().and_then(|header| header.get(names.len())) {
+            self.notes.push(format!("the column {} has no values, and was left out", excerpt(name)));
+        }
         if let [only] = samples[..] {
             self.scale = head.unit(only).map(|gain| Scale { gain, offset: 0.0 });
+        }
+    }
+
+    /// Puts `s0`, `s1`, `s10`, `s2`, as sorting by text leaves them, in the order of their numbers.
+    fn order_by_number(&mut self, names: &[&str]) {
+        let Some(first) = names.first() else { return };
+        let stem = first.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        let numbers: Option<Vec<u64>> =
+            names.iter().map(|name| name.strip_prefix(stem)?.parse().ok()).collect();
+        let Some(numbers) = numbers.filter(|numbers| !numbers.is_sorted()) else { return };
+        let mut order: Vec<usize> = (0..names.len()).collect();
+        order.sort_by_key(|&column| numbers[column]);
+        if order.windows(2).all(|pair| numbers[pair[0]] != numbers[pair[1]]) {
+            self.order = order;
+            self.notes.push("the columns were put in the order of the numbers in their names".to_owned());
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! The start of the file gives the [`Layout`]. All lines are then parsed once, in parallel, into a spool.
 
+mod head;
 mod layout;
 
 use std::io::{Read, Write};
@@ -13,7 +14,7 @@ use super::Contents;
 use crate::bytes::{Bytes, Spool};
 use crate::dense::{Dense, Element};
 use crate::error::{invalid, refuse};
-use crate::text::{decoded, excerpt, is_blank, lines, number};
+use crate::text::{decoded, excerpt, is_blank, lines, miscount, number};
 use crate::views::{Shared, window};
 use crate::{Field, Result, SampleType, Strings};
 use layout::{Column, Layout};
@@ -106,10 +107,7 @@ impl Layout {
         }
         count += cells.count();
         if count != self.columns.len() {
-            return Err(format!(
-                " has {count} values, where most lines have {}; nothing is padded or cut",
-                self.columns.len()
-            ));
+            return Err(miscount(line, count, self.columns.len()));
         }
         parsed.fields.iter_mut().zip(texts).for_each(|(field, text)| field.push(&text));
         Ok(())
@@ -128,6 +126,10 @@ impl Layout {
                     self.parse_cells(line, &mut parsed).map_err(|cause| (place, cause))?;
                 }
             }
+        }
+        if !self.order.is_empty() {
+            let rows = parsed.samples.chunks(self.order.len());
+            parsed.samples = rows.flat_map(|row| self.order.iter().map(|&column| row[column])).collect();
         }
         Ok(parsed)
     }
@@ -172,7 +174,20 @@ pub fn read(bytes: &Bytes) -> Result<Contents> {
         }
         text = blocks.next(1)?;
     }
+    fields.iter().try_for_each(refuse_summary)?;
     contents(layout, &spool.finish().map_err(invalid)?, fields)
+}
+
+/// A spreadsheet's row of totals would pass for one more trace.
+fn refuse_summary(field: &Strings) -> Result<()> {
+    let Some(last) = field.iter().last() else { return Ok(()) };
+    let is_summary =
+        |word: &String| ["total", "sum", "mean", "average"].contains(&word.trim_end_matches('s'));
+    let words = crate::role::words(&String::from_utf8_lossy(last));
+    if words.iter().any(is_summary) && field.iter().filter(|&cell| cell == last).count() == 1 {
+        refuse!("the last row is marked {}, and so is no trace: delete it", excerpt(last));
+    }
+    Ok(())
 }
 
 fn contents(layout: Layout, values: &Bytes, fields: Vec<Strings>) -> Result<Contents> {
