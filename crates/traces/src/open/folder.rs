@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::{Member, Options, Source, read_fields};
+use crate::output::PARTIAL;
 use crate::role::Named;
 use crate::{Error, Result, Role};
 
 /// Endings of files that lie among traces and are never data.
 const NOT_DATA: &[&str] = &[
     "bak", "c", "cfg", "db", "docx", "htm", "html", "ini", "ipynb", "jpeg", "jpg", "json", "log", "m", "md",
-    "pdf", "png", "py", "sh", "svg", "toml", "xml", "yaml", "yml",
+    "pdf", "png", "py", "sh", "svg", "toml", "xml", "yaml", "yml", PARTIAL,
 ];
 
 /// Endings of files that hold traces, whatever their names suggest.

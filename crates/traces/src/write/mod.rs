@@ -11,7 +11,7 @@ use ndarray::Array2;
 use rayon::prelude::*;
 
 use crate::error::refuse;
-use crate::output::Staged;
+use crate::output::{Staged, put_in_place};
 use crate::views::row_blocks;
 use crate::{Batch, Capture, Error, Field, Labels, Result, Strings, TraceSet};
 
@@ -46,8 +46,7 @@ pub fn write(path: &Path, capture: &Capture<'_>, advance: Advance<'_>) -> Result
             _ => refuse!("the name must end in .npy, .npz, .h5, .hdf5, .ets or .trs"),
         }
         // The traces come last, so that they are never there without their fields.
-        written.files = staged.into_iter().rev().map(Staged::put_in_place).collect::<Result<_>>()?;
-        written.files.reverse();
+        written.files = put_in_place(staged)?;
         Ok(written)
     };
     write().map_err(|error: Error| error.in_file(path))
@@ -64,7 +63,7 @@ pub fn write_ascad(
     let staged = Staged::new(path)?;
     hdf5::ascad(&staged, [profiling, attack], advance).map_err(|error| error.in_file(path))?;
     let fields = fields(profiling).into_iter().map(|field| field.name).collect();
-    Ok(Written { files: vec![staged.put_in_place()?], fields, notes: Vec::new() })
+    Ok(Written { files: put_in_place(vec![staged])?, fields, notes: Vec::new() })
 }
 
 /// One column for each variable, in the smallest of three types that holds them, or text.
