@@ -1,11 +1,10 @@
 //! The commands that end in a verdict.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use sidelight::evaluate::{Evaluation, Run, TestName, Verdict, demo, evaluate};
 
-use crate::frame::{Frame, Outcome};
+use crate::frame::{Front, Outcome};
 
 pub const DEMO_REPORT: &str = "sidelight-demo.html";
 
@@ -22,12 +21,13 @@ struct Ending {
 }
 
 impl Ending {
-    fn show(&self, result: &Evaluation, frame: &Frame) -> Outcome {
+    fn show(&self, result: Evaluation, front: &impl Front) -> Outcome {
         if let Some(path) = &self.output {
             result.write_csv(path)?;
         }
-        frame.show(result)?;
-        Ok(ExitCode::from(u8::from(self.gate && result.verdict != Verdict::NoLeakFound)))
+        let is_stopped = self.gate && result.verdict != Verdict::NoLeakFound;
+        front.show(result)?;
+        Ok(is_stopped.into())
     }
 }
 
@@ -42,31 +42,37 @@ pub struct Merge {
 }
 
 impl Merge {
-    pub fn run(self, frame: &Frame) -> Outcome {
+    pub fn run(&self, front: &impl Front) -> Outcome {
         Ending { gate: self.gate, output: None }
-            .show(&sidelight::evaluate::merge(&self.spec, &frame.context())?, frame)
+            .show(sidelight::evaluate::merge(&self.spec, &front.context())?, front)
     }
 }
 
+// The flags of `evaluate` and `detect`. A doc comment here would replace their help.
+#[allow(missing_docs)]
 #[derive(clap::Args)]
 pub struct Evaluate {
     #[command(flatten)]
-    run: Run,
+    pub run: Run,
     #[command(flatten)]
     ending: Ending,
 }
 
 impl Evaluate {
-    pub fn evaluate(mut self, frame: &Frame) -> Outcome {
-        self.run.attack_curves = frame.report.is_some();
-        self.ending.show(&evaluate(&self.run, &frame.context())?, frame)
+    pub(crate) fn evaluate(&self, front: &impl Front) -> Outcome {
+        self.show(evaluate(&self.run, &front.context())?, front)
     }
 
-    pub fn detect(mut self, frame: &Frame) -> Outcome {
+    /// Shows a result of this description, and writes the files that it asks for.
+    pub fn show(&self, result: Evaluation, front: &impl Front) -> Outcome {
+        self.ending.show(result, front)
+    }
+
+    /// `detect` never chooses its tests by a goal.
+    pub(crate) fn name_a_test(&mut self) {
         if self.run.tests.is_empty() {
             self.run.tests.push(if self.run.tuples.is_empty() { TestName::T } else { TestName::Tuples });
         }
-        self.evaluate(frame)
     }
 }
 
@@ -82,13 +88,14 @@ pub struct Protocol {
 }
 
 impl Protocol {
-    pub fn run(self, frame: &Frame) -> Outcome {
+    pub fn run(&self, front: &impl Front) -> Outcome {
         let mut run = Run::load(&self.file)?;
-        run.data.key = self.key.or(run.data.key);
+        run.data.key = self.key.clone().or(run.data.key);
         if let Some(output) = &self.ending.output {
             sidelight::data::check_not_input(output, [&self.file])?;
         }
-        Evaluate { run, ending: self.ending }.evaluate(frame)
+        run.attack_curves = front.frame().report.is_some();
+        self.ending.show(evaluate(&run, &front.context())?, front)
     }
 }
 
@@ -102,7 +109,7 @@ pub struct Demo {
 }
 
 impl Demo {
-    pub fn run(self, frame: &Frame) -> Outcome {
-        self.ending.show(&demo(self.seed, &frame.context())?, frame)
+    pub fn run(&self, front: &impl Front) -> Outcome {
+        self.ending.show(demo(self.seed, &front.context())?, front)
     }
 }

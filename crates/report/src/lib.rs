@@ -8,6 +8,7 @@ mod document;
 mod encode;
 mod figure;
 pub mod number;
+mod outline;
 mod page;
 mod terminal;
 mod views;

@@ -1,5 +1,10 @@
 //! The resources that a job may use. They never change its result beyond rounding.
 
+mod stop;
+
+pub(crate) use stop::stoppable;
+pub use stop::{Stop, Stopped};
+
 /// Where the arithmetic runs.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
@@ -35,7 +40,11 @@ pub trait Progress: Sync {
 }
 
 /// Shows nothing.
-impl Progress for () {}
+impl Progress for () {
+    fn advance(&self, _units: u64) {
+        Stop::heed_own();
+    }
+}
 
 /// What a job runs on. Its threads are those of the current `rayon` pool.
 #[derive(Clone, Copy)]

@@ -16,7 +16,7 @@ pub mod plan;
 pub mod search;
 pub mod train;
 
-pub use context::{Context, Device, Progress};
+pub use context::{Context, Device, Progress, Stop, Stopped};
 pub use error::{Error, Result};
 pub use sidelight_traces as traces;
 pub mod simulate;

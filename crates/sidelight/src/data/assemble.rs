@@ -44,7 +44,7 @@ fn external(role: Role, name: &str, notes: &mut Vec<String>) -> Result<Option<Ex
         Some((path, wanted)) if !Path::new(name).exists() => (Path::new(path), Some(wanted)),
         _ => (Path::new(name), None),
     };
-    if !path.exists() {
+    if !path.exists() && !traces::Held::is_at(path) {
         return Ok(None);
     }
     let fields = traces::read_fields(path, role, wanted, notes)?;
@@ -103,6 +103,7 @@ impl Data {
         for source in &mut sources {
             let things = format!("traces of {}", source.path.display());
             let rows = self.rows.unwrap_or_default().within(source.traces.rows, "--rows", &things)?;
+            let rows = self.portion.map_or(rows.clone(), |portion| portion.within(rows));
             first_row = rows.start;
             // A count that is off by one may come of a line that was wrongly taken for a header.
             let with_notes = |error: Error| request([&[error.to_string()], &notes[..]].concat().join(". "));
@@ -198,8 +199,8 @@ impl Data {
     /// Loads the members that have a role. One that was found unasked and cannot serve is left out, with a note.
     fn capture(&self, source: Source) -> Result<Capture<'static>> {
         let empty = Capture::new(traces::Batch::zeros(traces::SampleType::U8, 0, 0));
-        let mut capture =
-            Capture { traces: source.traces.matrix()?, notes: source.notes, inputs: source.inputs, ..empty };
+        let traces = crate::context::stoppable(source.traces.matrix()?);
+        let mut capture = Capture { traces, notes: source.notes, inputs: source.inputs, ..empty };
         for Member { role, field, origin } in source.members {
             let Some(role) = role else {
                 capture.fields.push(field);

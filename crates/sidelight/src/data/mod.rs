@@ -1,6 +1,7 @@
 //! Naming the data: the part of every run description that says which traces to read, and how.
 
 mod assemble;
+mod portion;
 mod preprocess;
 mod span;
 
@@ -12,6 +13,7 @@ use sidelight_traces::{Capture, Options, Pipeline, Role, Source};
 
 use crate::{Error, Result};
 pub use assemble::Opened;
+pub use portion::Portion;
 pub use preprocess::{Preprocess, apply as apply_steps};
 pub use span::Span;
 
@@ -79,6 +81,10 @@ pub struct Data {
     #[command(flatten)]
     #[serde(flatten)]
     pub preprocess: Preprocess,
+    /// Only this share of the chosen rows, for one of several workers.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub portion: Option<Portion>,
 }
 
 /// Whether the value of `--key` is the key itself, rather than the name of a file or field.
