@@ -13,7 +13,7 @@ const LARGEST_BAND: usize = 64 << 20;
 const SMALLEST_TILE: usize = 256 << 10;
 
 /// Reads `set` in tiles made of chunks of `height` × `width`, and keeps the latest.
-pub(crate) fn tiled(set: Shared, height: usize, width: usize) -> Shared {
+pub fn tiled(set: Shared, height: usize, width: usize) -> Shared {
     let size = set.sample_type().bytes();
     let height = height.min(set.traces()).min(LARGEST_BAND / (set.samples() * size).max(1)).max(1);
     let width = width.clamp(1, set.samples().max(1));

@@ -2,6 +2,7 @@
 
 mod choose;
 mod folder;
+mod held;
 mod join;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use crate::formats::archive::Archive;
 use crate::formats::{self, Contents, Scale};
 use crate::text::{self, byte_rows, table};
 use crate::{Batch, Error, Field, Result, Role};
+pub use held::Held;
 
 const BINARY_ENDINGS: [&str; 9] = ["npy", "npz", "h5", "hdf5", "ets", "trs", "trc", "wfm", "zip"];
 
@@ -90,6 +92,9 @@ pub struct Source {
 impl Source {
     /// Opens files and folders, and joins them in natural order.
     pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self> {
+        if let Some(source) = held::source(paths, options)? {
+            return Ok(source);
+        }
         let listing = folder::Listing::of(paths)?;
         let count = listing.files.len();
         let open = |path: &PathBuf| {
@@ -109,16 +114,19 @@ impl Source {
 
     fn open_file(path: &Path, options: &Options, one_of_many: bool) -> Result<Self> {
         let contents = read_traces(path, options).map_err(|error| error.in_file(path))?;
-        let mut source = choose::traces(contents, path, options).map_err(|error| error.in_file(path))?;
-        if options.in_columns.unwrap_or(one_of_many && source.may_be_transposed && source.traces.columns == 1)
-        {
+        let source = choose::traces(contents, path, options).map_err(|error| error.in_file(path))?;
+        Ok(source.turned_as_told(options, one_of_many))
+    }
+
+    fn turned_as_told(mut self, options: &Options, one_of_many: bool) -> Self {
+        if options.in_columns.unwrap_or(one_of_many && self.may_be_transposed && self.traces.columns == 1) {
             // A plain vector is a column as much as it is a row.
-            if source.traces.shape.len() > 1 {
-                source.traces = source.traces.transposed();
+            if self.traces.shape.len() > 1 {
+                self.traces = self.traces.transposed();
             }
         }
-        source.may_be_transposed &= options.in_columns.is_none();
-        Ok(source)
+        self.may_be_transposed &= options.in_columns.is_none();
+        self
     }
 
     fn use_volts(&mut self) {
@@ -218,6 +226,9 @@ pub fn read_fields(
     notes: &mut Vec<String>,
 ) -> Result<Vec<Field>> {
     let mut read = || {
+        if let Some(fields) = held::fields(path, role, wanted)? {
+            return Ok(fields);
+        }
         let bytes = if path.is_dir() { Vec::new().into() } else { Bytes::open(path)? };
         let contents = if path.is_dir() {
             Some(formats::zarr::read(&Archive::folder(path))?)
