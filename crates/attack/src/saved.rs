@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use sidelight_traces::{Error, write_whole};
 use xxhash_rust::xxh64::Xxh64;
 
-const FORMAT: &str = "1";
+const FORMAT: u32 = 1;
 
 /// Why a file is not the model that it should be.
 pub type Failure = Box<dyn std::error::Error>;
@@ -30,10 +30,21 @@ fn checksum(description: &str, tensors: &[(String, TensorView)]) -> String {
 
 /// A model's file, which is the same for the same model.
 pub fn serialize(kind: &str, description: &impl Serialize, tensors: Vec<(String, TensorView)>) -> Vec<u8> {
+    serialize_as(kind, FORMAT, description, tensors)
+}
+
+/// [`serialize`], for a kind that has reached a later format.
+pub fn serialize_as(
+    kind: &str,
+    format: u32,
+    description: &impl Serialize,
+    tensors: Vec<(String, TensorView)>,
+) -> Vec<u8> {
+    let format = format.to_string();
     let description = serde_json::to_string(description).expect("plain data");
     let checksum = checksum(&description, &tensors);
     let metadata =
-        [("format", FORMAT), ("kind", kind), ("description", &description), ("checksum", &checksum)];
+        [("format", format.as_str()), ("kind", kind), ("description", &description), ("checksum", &checksum)];
     let metadata = metadata.map(|(name, value)| (name.to_owned(), value.to_owned()));
     let mut file = safetensors::serialize(tensors, Some(metadata.into())).expect("the tensors are valid");
     // The library writes the metadata in a hash map's order. Sorting the header keeps its length.
@@ -64,16 +75,26 @@ pub fn kind(file: &[u8]) -> Result<String, Failure> {
 
 /// The description of a model, which must be of this kind and of the current format.
 pub fn description<T: DeserializeOwned>(file: &[u8], kind: &str) -> Result<T, Failure> {
+    Ok(description_up_to(file, kind, FORMAT)?.1)
+}
+
+/// The format and description of a file of this kind, and of a format up to `latest`.
+pub fn description_up_to<T: DeserializeOwned>(
+    file: &[u8],
+    kind: &str,
+    latest: u32,
+) -> Result<(u32, T), Failure> {
     let metadata = metadata(file)?;
     let entry = |name| metadata.get(name).map_or("", String::as_str);
-    if (entry("kind"), entry("format")) != (kind, FORMAT) {
-        return Err(format!("this version reads only {kind} files of format {FORMAT}").into());
+    let format = entry("format").parse().unwrap_or(0);
+    if entry("kind") != kind || !(1..=latest).contains(&format) {
+        return Err(format!("this version reads only {kind} files of format {latest} at most").into());
     }
     let tensors = SafeTensors::deserialize(file)?.tensors();
     if metadata.get("checksum").is_some_and(|stored| *stored != checksum(entry("description"), &tensors)) {
         return Err("it is damaged: its content does not match its checksum".into());
     }
-    Ok(serde_json::from_str(entry("description"))?)
+    Ok((format, serde_json::from_str(entry("description"))?))
 }
 
 /// One array, which must hold finite doubles.

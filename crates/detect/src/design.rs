@@ -117,7 +117,7 @@ impl<'a> Design<'a> {
         Ok(variables)
     }
 
-    fn labelled(&self, labels: &Labels) -> Variable {
+    pub(crate) fn labelled(&self, labels: &Labels) -> Variable {
         let over =
             |population| Partition::new(labels.names.len(), labels.classes.iter().copied(), population);
         let mut variable = Variable::new(&labels.name, None, Role::Labels, over(&self.random));

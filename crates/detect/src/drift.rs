@@ -1,5 +1,7 @@
 //! Drift, which passes for leakage when one group was captured after the other.
 
+use std::collections::BTreeSet;
+
 use rayon::prelude::*;
 use sidelight_kernels::spans;
 use sidelight_stats::distribution::normal;
@@ -60,59 +62,77 @@ fn sizes(control: &[f64], stands_out: impl Fn(usize, f64) -> bool) -> impl Fn(us
     }
 }
 
-/// Marks the hits that would not be significant without what drift, or the offset to a control capture, can account for.
+/// The z at each sample between the halves of a variable's groups, if those were compared at this order.
+pub(crate) fn between_halves(findings: &[Finding], variable: &str, order: usize) -> Option<Vec<f64>> {
+    let mut halves = findings.iter().filter(|control| {
+        control.variable.role == Role::Time
+            && (control.variable.name.as_str(), control.order) == (variable, order)
+    });
+    // Added where both groups move the same way; where they do not, the larger move counts.
+    let combine = |(a, b): (&f64, &f64)| {
+        let [a, b] = [a, b].map(|z| if z.is_finite() { *z } else { 0.0 });
+        if a * b < 0.0 && a.abs().max(b.abs()) > UNMIXED {
+            a.abs().max(b.abs())
+        } else {
+            (a + b) / 2f64.sqrt()
+        }
+    };
+    Some(halves.next()?.statistic.iter().zip(&halves.next()?.statistic).map(combine).collect())
+}
+
+/// A comparison in which nothing should differ.
+pub(crate) struct Control {
+    z: Vec<f64>,
+    order: usize,
+    /// How many times its size a hit must exceed the threshold by.
+    margin: f64,
+}
+
+impl Control {
+    pub fn halves(z: Vec<f64>, order: usize) -> Self {
+        Self { z, order, margin: DRIFT_MARGIN }
+    }
+}
+
+/// Marks the labels' hits that drift, or the offset to a control capture, can account for.
 pub(crate) fn explain(findings: &mut [Finding], level: f64, offset: Option<&[f64]>) {
+    for index in 0..findings.len() {
+        let Finding { variable, order, hits, .. } = &findings[index];
+        if variable.role == Role::Labels && !hits.is_empty() {
+            let halves =
+                |order| Some(Control::halves(between_halves(findings, &variable.name, order)?, order));
+            let offset = offset.map(|z| Control { z: z.to_vec(), order: 1, margin: OFFSET_MARGIN });
+            let controls: Vec<_> =
+                BTreeSet::from([1, *order]).into_iter().filter_map(halves).chain(offset).collect();
+            explain_by(&mut findings[index], &controls, level);
+        }
+    }
+}
+
+/// Marks the hits that would not be significant without what the controls can account for.
+pub(crate) fn explain_by(finding: &mut Finding, controls: &[Control], level: f64) {
+    let (hits, is_moment) = (&finding.hits, finding.test == "t");
+    let mut allowances = vec![0f64; hits.len()];
+    for control in controls {
+        let agrees = |sample: usize, z: f64| {
+            let hit = hits.binary_search_by(|hit| hit.samples[..].cmp(&[sample]));
+            is_moment
+                && control.order == finding.order
+                && hit.is_ok_and(|hit| z * hits[hit].statistic.signum() > 2.33)
+        };
+        let size = sizes(&control.z, |sample, z| z.abs() > UNMIXED || agrees(sample, z));
+        for (allowance, hit) in allowances.iter_mut().zip(hits) {
+            *allowance =
+                hit.samples.iter().map(|&sample| control.margin * size(sample)).fold(*allowance, f64::max);
+        }
+    }
     let critical = normal::isf_ln((level / 2.0).ln());
-    let (controls, others): (Vec<_>, Vec<_>) =
-        findings.iter_mut().partition(|finding| finding.variable.role == Role::Time);
-    for finding in
-        others.into_iter().filter(|finding| finding.variable.role == Role::Labels && !finding.hits.is_empty())
+    for (hit, allowance) in finding.hits.iter_mut().zip(allowances).filter(|&(_, allowance)| allowance > 0.0)
     {
-        let mut allowances = vec![0f64; finding.hits.len()];
-        let mut allow = |control: &[f64], margin: f64, signed: bool| {
-            let hits = &finding.hits;
-            let agrees = |sample: usize, z: f64| {
-                let hit = hits.binary_search_by(|hit| hit.samples[..].cmp(&[sample]));
-                signed && hit.is_ok_and(|hit| z * hits[hit].statistic.signum() > 2.33)
-            };
-            let size = sizes(control, |sample, z| z.abs() > UNMIXED || agrees(sample, z));
-            for (allowance, hit) in allowances.iter_mut().zip(hits) {
-                *allowance =
-                    hit.samples.iter().map(|&sample| margin * size(sample)).fold(*allowance, f64::max);
-            }
-        };
-        let ours = |control: &&&mut Finding| {
-            control.variable.name == finding.variable.name
-                && (control.order == 1 || control.order == finding.order)
-        };
-        for halves in controls.iter().filter(ours).collect::<Vec<_>>().chunks_exact(2) {
-            // Added where both groups move the same way; where they do not, the larger move counts.
-            let combine = |(a, b): (&f64, &f64)| {
-                let [a, b] = [a, b].map(|z| if z.is_nan() { 0.0 } else { *z });
-                if a * b < 0.0 && a.abs().max(b.abs()) > UNMIXED {
-                    a.abs().max(b.abs())
-                } else {
-                    (a + b) / 2f64.sqrt()
-                }
-            };
-            let control: Vec<f64> =
-                halves[0].statistic.iter().zip(&halves[1].statistic).map(combine).collect();
-            allow(&control, DRIFT_MARGIN, finding.test == "t" && halves[0].order == finding.order);
-        }
-        if let Some(offset) = offset {
-            allow(offset, OFFSET_MARGIN, finding.test == "t" && finding.order == 1);
-        }
-        for (hit, allowance) in
-            finding.hits.iter_mut().zip(allowances).filter(|&(_, allowance)| allowance > 0.0)
-        {
-            let z = if finding.test == "t" {
-                hit.statistic.abs()
-            } else {
-                normal::isf_ln(hit.ln_p - std::f64::consts::LN_2)
-            };
-            if z - allowance < critical {
-                hit.cause = Cause::Drift;
-            }
+        let z =
+            if is_moment { hit.statistic.abs() } else { normal::isf_ln(hit.ln_p - std::f64::consts::LN_2) };
+        if z - allowance < critical {
+            hit.cause = Cause::Drift;
         }
     }
 }

@@ -27,8 +27,8 @@ pub struct Options<'a> {
     pub only: Option<&'a [Candidate]>,
     /// If the campaign may stop at any look: the effect that its stopping boundary is made for.
     pub stopping: Option<f64>,
-    /// Whether to keep the sums of the labels' t-test.
-    pub snapshot: bool,
+    /// If the labels' sums are to be kept: for tests up to which order.
+    pub snapshot: Option<usize>,
     /// For the safeguards that draw random numbers.
     pub seed: u64,
     /// The memory budget, in bytes.
@@ -113,6 +113,6 @@ pub struct Outcome {
     pub non_finite: NonFinite,
     /// The columns that ran out of range.
     pub clipped: Vec<usize>,
-    /// If it was asked for and the labels have a t-test: that test's index, and its sums.
-    pub snapshot: Option<(usize, Snapshot)>,
+    /// The labels' sums, if they were asked for.
+    pub snapshot: Option<Snapshot>,
 }

@@ -10,9 +10,10 @@ use crate::decide::Rule;
 use crate::hygiene::{Patched, Probes, clipped_columns};
 use crate::methods::{Control, Moment};
 use crate::scan::{Scanned, scan};
+use crate::snapshot::Keeping;
 use crate::{
     Design, Error, Family, Finding, Groups, Hit, Level, Options, Outcome, Pass, Result, Role, Screening,
-    Test, drift, public,
+    Snapshot, Test, drift, public,
 };
 
 /// p-values are kept up to the level of this many rejections. Only a run with more loses a little power.
@@ -34,6 +35,7 @@ struct Round<'a> {
     planned: usize,
     traces: usize,
     scanned: Scanned,
+    snapshot: Option<Snapshot>,
 }
 
 /// Runs the chosen tests as one family.
@@ -69,7 +71,8 @@ pub fn run(capture: &Capture, options: &Options, choose: Choose) -> Result<Outco
         tests,
         chosen,
         traces,
-        scanned: Scanned { mut ledger, mut summaries, snapshot, .. },
+        scanned: Scanned { mut ledger, mut summaries, .. },
+        snapshot,
         ..
     } = round;
     ledger.set_thresholds(&tests, family.level);
@@ -154,7 +157,7 @@ impl<'a> Round<'a> {
         for Groups { variable, halves } in &design.groups {
             let ours = tests.iter().filter(|test| test.variable().name == variable.name);
             let orders: BTreeSet<_> =
-                ours.flat_map(|test| [1, if test.is_pointwise() { test.order() } else { 1 }]).collect();
+                ours.filter(|test| test.is_pointwise()).map(|test| test.order()).chain([1]).collect();
             let controls = orders.into_iter().flat_map(|order| {
                 halves.iter().flatten().filter_map(move |half| Moment::new(half.clone(), order))
             });
@@ -171,8 +174,15 @@ impl<'a> Round<'a> {
             );
         }
         levels.resize(tests.len(), Level::new(public::CONTROL_LEVEL, first));
-        let scanned = scan(set, &design.all, (&tests, &levels), probes, options)?;
-        Ok(Self { design, tests, chosen, levels, planned, traces, scanned })
+        let real = tests.len();
+        let keeping =
+            options.snapshot.map(|order| Keeping::start(&mut design, order, &mut tests)).transpose()?;
+        levels.resize(tests.len(), Level::new(first, first));
+        let mut scanned = scan(set, &design.all, (&tests, &levels), probes, options)?;
+        tests.truncate(real);
+        scanned.ledger.findings.truncate(real);
+        let snapshot = keeping.map(|keeping| keeping.finish(set.sample_type(), &scanned.ledger.findings));
+        Ok(Self { design, tests, chosen, levels, planned, traces, scanned, snapshot })
     }
 
     /// Runs the tests that join samples, and settles which places count as tested.
@@ -257,8 +267,10 @@ impl<'a> Round<'a> {
 
     /// Replaces the hits by those that TVLA's threshold finds in both halves of the traces, with the same sign.
     fn confirm_in_halves(&mut self, set: &dyn TraceSet, options: &Options, choose: Choose) -> Result<()> {
-        let (later, options) =
-            (self.design.later_half(), Options { curves: false, public_controls: false, ..*options });
+        let (later, options) = (
+            self.design.later_half(),
+            Options { curves: false, public_controls: false, snapshot: None, ..*options },
+        );
         let mut halves = Vec::new();
         for side in [false, true] {
             let keep =

@@ -12,7 +12,7 @@ use crate::hygiene::Probes;
 use crate::layout::Layout;
 use crate::tile::Sums;
 use crate::variable::Population;
-use crate::{Level, Needs, Options, Role, Snapshot, Test, Tile};
+use crate::{Level, Needs, Options, Snapshot, Test, Tile};
 
 /// Each column over some traces.
 #[derive(Clone, Debug, Default)]
@@ -51,8 +51,6 @@ pub(crate) struct Scanned {
     pub summaries: Vec<Summary>,
     /// Each test's index into `summaries`.
     pub populations: Vec<usize>,
-    /// If one was asked for, with the test whose variable it is of.
-    pub snapshot: Option<(usize, Snapshot)>,
 }
 
 /// Runs the tests on finished sums, and gathers their results.
@@ -79,16 +77,6 @@ impl<'a> Tester<'a> {
             if let Needs::Sums(variable, _) = tests[index].needs() { layout.slot(variable) } else { 0 }
         });
         let zeros = || vec![0.0; samples];
-        let of_labels = |index: &usize| {
-            options.snapshot && tests[*index].name() == "t" && tests[*index].variable().role == Role::Labels
-        };
-        let snapshot = (0..tests.len())
-            .filter(of_labels)
-            .min_by_key(|&index| std::cmp::Reverse(tests[index].order()))
-            .map(|index| {
-                let counts = [0, 1].map(|group| tests[index].variable().counts[group] as u64);
-                (index, Snapshot::zeros(counts, 2 * tests[index].order(), samples))
-            });
         let results = Mutex::new(Scanned {
             ledger: Ledger::new(tests, samples, options),
             summaries: layout
@@ -97,25 +85,12 @@ impl<'a> Tester<'a> {
                 .map(|_| Summary { mean: zeros(), deviation: zeros(), low: zeros(), high: zeros() })
                 .collect(),
             populations: tests.iter().map(|test| layout.population(&test.variable().partition)).collect(),
-            snapshot,
         });
         Self { tests, levels, order, layout, results }
     }
 
-    fn classes(&self) -> usize {
-        self.layout
-            .shapes
-            .iter()
-            .map(|shape| shape.classes)
-            .chain(self.layout.histograms.iter().map(|_| 256))
-            .max()
-            .unwrap_or(1)
-    }
-
     fn test(&self, window: Range<usize>, sums: &dyn Sums, histograms: &[Histograms]) {
-        // A partition's sums over one tile should fit the first cache levels.
-        let tiles: Vec<_> =
-            spans(window.clone(), (32_768 / self.classes()).clamp(32, 384) / 32 * 32).collect();
+        let tiles: Vec<_> = spans(window.clone(), self.layout.tile_width()).collect();
         tiles.into_par_iter().for_each(|columns| {
             let tile = Tile::new(sums, histograms, window.start, &self.layout, columns.clone());
             let summaries: Vec<_> =
@@ -134,9 +109,6 @@ impl<'a> Tester<'a> {
                     .for_each(|(whole, part)| whole[columns.clone()].copy_from_slice(&part));
             }
             points.into_iter().for_each(|(index, points)| results.ledger.record(index, points));
-            if let Some((index, snapshot)) = &mut results.snapshot {
-                tile.copy_into(snapshot, self.tests[*index].variable());
-            }
         });
     }
 
@@ -173,7 +145,7 @@ pub(crate) fn scan(
     Ok(tester.results())
 }
 
-/// Runs t-tests of one variable on its saved sums.
+/// Runs tests of one variable on its saved sums.
 pub(crate) fn scan_snapshot(
     snapshot: &Snapshot,
     tests: &[Box<dyn Test>],
@@ -204,7 +176,7 @@ impl Sweep for Scan<'_> {
     }
 
     fn classes(&self) -> usize {
-        self.tester.classes()
+        self.layout.classes()
     }
 
     fn start(&self, columns: Range<usize>) -> Accumulators {

@@ -80,7 +80,11 @@ pub trait Test: Send + Sync {
     }
 
     /// The logarithm of a p-value that holds in the far tail, from a place's whole columns.
-    fn safeguard(&self, columns: &[&[f64]], seed: u64) -> f64;
+    ///
+    /// The default is for a test whose p-value needs no safeguard, and cannot be had again from a few columns.
+    fn safeguard(&self, _columns: &[&[f64]], _seed: u64) -> f64 {
+        0.0
+    }
 }
 
 /// What a test reads from the pass.
@@ -108,6 +112,10 @@ pub struct Level {
 }
 
 impl Level {
+    /// No p-value matters.
+    pub(crate) const NONE: Self =
+        Self { ln_p: f64::NEG_INFINITY, z: f64::INFINITY, ln_p_bounded: f64::NEG_INFINITY, first: 0.0 };
+
     pub(crate) fn new(level: f64, first: f64) -> Self {
         let z = if level < 1.0 { normal::isf_ln((level / 2.0).ln()) } else { 0.0 };
         Self { ln_p: level.ln(), z, ln_p_bounded: (10.0 * first).max(1e-4).ln(), first }

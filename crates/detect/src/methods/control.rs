@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis};
 use sidelight_stats::distribution::fisher;
 
 use super::tails::{normalised_sums, variance_ratio};
-use crate::regression::{product, whitening};
+use crate::regression::{centred_bits, product, whitening};
 use crate::{Level, Needs, Points, Test, Tile, Variable};
 
 /// Bits split the traces about evenly, so with this many the F tail holds as it is.
@@ -21,10 +21,7 @@ pub(crate) struct Control {
 
 impl Control {
     pub fn new(variable: Variable) -> Option<Self> {
-        let (counts, traces) =
-            (Array1::from(variable.counts.clone()).insert_axis(Axis(1)), variable.traces());
-        let bits = Array2::from_shape_fn((256, 8), |(byte, bit)| (byte >> bit & 1) as f64);
-        let centred = &bits - (&bits * &counts).sum_axis(Axis(0)) / traces;
+        let ((centred, counts), traces) = (centred_bits(&variable), variable.traces());
         let contrasts = product(
             whitening(product(centred.t(), (&centred * &counts).view()).view(), traces).t(),
             centred.t(),

@@ -133,9 +133,4 @@ impl Test for Global {
         take(Points::new(0, vec![statistics[0]], |_, _| Some([ln_p; 2])));
         Ok(None)
     }
-
-    /// The resampled p-value needs no safeguard, and cannot be had again from a few columns.
-    fn safeguard(&self, _: &[&[f64]], _: u64) -> f64 {
-        0.0
-    }
 }

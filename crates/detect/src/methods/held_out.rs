@@ -90,9 +90,4 @@ impl Test for HeldOut {
         take(points);
         Ok(None)
     }
-
-    /// The p-value has had its safeguard already.
-    fn safeguard(&self, _: &[&[f64]], _: u64) -> f64 {
-        0.0
-    }
 }

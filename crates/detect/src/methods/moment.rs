@@ -7,6 +7,7 @@ use sidelight_stats::distribution::student;
 use super::blocks::{Blocks, StepDown};
 use super::tails::permuted;
 use super::welch::Welch;
+use crate::score::shift_sums;
 use crate::tile::PowerSums;
 use crate::{Level, Needs, Points, Suspect, Test, Tile, Variable};
 
@@ -45,17 +46,13 @@ impl Moment {
     fn classic(&self, sums: &PowerSums, column: usize) -> f64 {
         let group = |group: usize| {
             let count = self.variable.counts[group];
-            let raw =
-                |power: usize| power.checked_sub(1).map_or(1.0, |index| sums[index][(group, column)] / count);
-            let central = |power: usize| {
-                let term = |(sum, choose): (f64, f64), lower: usize| {
-                    (choose * raw(lower) - raw(1) * sum, choose * (power - lower) as f64 / (lower + 1) as f64)
-                };
-                (0..=power).fold((0.0, 1.0), term).0
-            };
-            let scale = if self.order > 2 { central(2).powf(self.order as f64 / 2.0) } else { 1.0 };
-            let mean = if self.order == 1 { raw(1) } else { central(self.order) / scale };
-            (mean, (central(2 * self.order) - central(self.order).powi(2)) / (scale * scale * count))
+            let raw = sums.iter().map(|sums| sums[(group, column)] / count);
+            let mut central: Vec<_> = std::iter::once(1.0).chain(raw).collect();
+            let level = central[1];
+            shift_sums(&mut central, -level);
+            let scale = if self.order > 2 { central[2].powf(self.order as f64 / 2.0) } else { 1.0 };
+            let mean = if self.order == 1 { level } else { central[self.order] / scale };
+            (mean, (central[2 * self.order] - central[self.order].powi(2)) / (scale * scale * count))
         };
         let ((m0, v0), (m1, v1)) = (group(0), group(1));
         (m0 - m1) / (v0 + v1).sqrt()

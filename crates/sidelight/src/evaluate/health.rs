@@ -40,7 +40,7 @@ pub struct Health {
     pub constant_samples: Vec<usize>,
     /// Samples at which a group's first half differs from its second, where groups were not interleaved.
     pub drifting_samples: Vec<usize>,
-    /// If the traces look shifted against each other: by how many samples. Named tests skip this check.
+    /// If the traces look shifted against each other: by how many samples. Named tests check only before `no-leak-found`.
     pub misaligned_by: Option<usize>,
     /// Whether the key fails to take the plaintexts to the ciphertexts.
     pub wrong_key: bool,

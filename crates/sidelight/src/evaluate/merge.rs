@@ -1,9 +1,9 @@
 //! `merge`: one verdict on the saved states of several rigs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::{Correction, Evaluation, Orders, Run, State};
-use crate::{Context, Error, Result};
+use super::{Correction, Evaluation, Orders, Run, State, TestName};
+use crate::{Context, Result};
 
 // What to merge. A doc comment here would replace the command's help.
 #[allow(missing_docs)]
@@ -15,6 +15,15 @@ pub struct Merge {
     /// Save the merged state
     #[arg(short, long, value_name = "STATE")]
     pub output: Option<PathBuf>,
+    /// t or anova [default: t for two groups, else anova]
+    #[arg(
+        long = "test",
+        value_enum,
+        value_delimiter = ',',
+        hide_possible_values = true,
+        value_name = "TEST"
+    )]
+    pub tests: Vec<TestName>,
     /// The orders to test [default: all that the states hold]
     #[arg(long, value_name = "N")]
     pub order: Option<Orders>,
@@ -40,19 +49,9 @@ pub struct Merge {
 
 /// Combines the states of several rigs, and gives the verdict on all their traces.
 pub fn merge(spec: &Merge, context: &Context) -> Result<Evaluation> {
-    let mut states = spec.states.iter().map(|path| State::load(path).map(|state| (path, state)));
-    let (_, mut all) = states.next().ok_or_else(|| Error::Request("no states are named".to_owned()))??;
-    for state in states {
-        let (path, state) = state?;
-        all.merge(state).map_err(|cause| {
-            sidelight_traces::Error::file(
-                path,
-                format!("this state cannot be added to those before it: {cause}"),
-            )
-        })?;
-    }
     let Merge { correction, alpha, effect, power, stop_early, curves, .. } = *spec;
     let mut run = Run {
+        tests: spec.tests.clone(),
         order: spec.order.clone(),
         correction,
         alpha,
@@ -63,11 +62,19 @@ pub fn merge(spec: &Merge, context: &Context) -> Result<Evaluation> {
         ..Run::default()
     };
     run.data.traces.clone_from(&spec.states);
-    let mut evaluation = all.evaluate(&run, context)?;
-    evaluation.inputs.clone_from(&spec.states);
-    if let Some(output) = &spec.output {
-        crate::data::check_not_input(output, &spec.states)?;
-        all.save(output)?;
+    combine(&run, spec.output.as_deref(), context)
+}
+
+/// The verdict on the states that stand in place of the run's traces, as they do in the result of a merge.
+pub(super) fn combine(run: &Run, output: Option<&Path>, context: &Context) -> Result<Evaluation> {
+    let paths = &run.data.traces;
+    output.iter().try_for_each(|output| crate::data::check_not_input(output, paths))?;
+    let mut all = State::new(run)?;
+    for path in paths {
+        all.join(State::load(path)?).map_err(|cause| sidelight_traces::Error::file(path, cause))?;
     }
-    Ok(evaluation)
+    all.set_run(run)?;
+    let evaluation = all.evaluate(context)?;
+    output.iter().try_for_each(|output| all.save(output))?;
+    Ok(Evaluation { inputs: paths.clone(), ..evaluation })
 }

@@ -21,6 +21,7 @@ mod health;
 mod learned;
 mod map;
 mod merge;
+mod pipe;
 mod protocol;
 mod regions;
 mod result;
@@ -61,6 +62,9 @@ pub fn evaluate(run: &Run, context: &Context) -> Result<Evaluation> {
     if run.resume.is_some() || run.is_piped() {
         return sequential::continue_campaign(run, context);
     }
+    if run.data.traces.first().is_some_and(|path| State::is_saved_at(path)) {
+        return merge::combine(run, run.save_state.as_deref(), context);
+    }
     evaluate_capture(&run.data.open()?, run, context)
 }
 
@@ -72,10 +76,20 @@ pub fn evaluate_capture(capture: &Capture, run: &Run, context: &Context) -> Resu
     if let Some(output) = &run.save_state {
         crate::data::check_not_input(output, &capture.inputs)?;
     }
-    let mut evaluation = match run.two_stage {
-        Some(share) => stages::two_stages(capture, run, share, offset.as_deref(), context)?,
-        None if run.stop_early => sequential::stop_early(capture, run, offset.as_deref(), context)?,
-        None => evaluate_once(capture, run, offset.as_deref(), context)?,
+    let (offset, is_one_pass) = (offset.as_deref(), run.two_stage.is_none() && !run.stop_early);
+    let keeping = |capture: &Capture, snapshot| {
+        with_options(run, context, |options| {
+            run_tests(capture, run, context, &Options { offset, snapshot, ..options })
+        })
+    };
+    let saved =
+        run.save_state.as_ref().map(|_| State::beside(capture, run, is_one_pass.then_some(keeping), context));
+    let (state, outcome) = saved.transpose()?.unzip();
+    let mut evaluation = match (outcome.flatten(), run.two_stage) {
+        (Some(outcome), _) => conclude(capture, run, outcome)?,
+        (None, Some(share)) => stages::two_stages(capture, run, share, offset, context)?,
+        (None, None) if run.stop_early => sequential::stop_early(capture, run, offset, context)?,
+        (None, None) => evaluate_once(capture, run, offset, context)?,
     };
     evaluation.growth = run.growth.then(|| growth::growth(capture, run, context)).transpose()?;
     if run.goal == Goal::Attack {
@@ -84,8 +98,8 @@ pub fn evaluate_capture(capture: &Capture, run: &Run, context: &Context) -> Resu
             Err(cause) => evaluation.not_tested.push(format!("Key recovery ({cause}).")),
         }
     }
-    if let Some(output) = &run.save_state {
-        State::of(capture, run, context)?.save(output)?;
+    if let Some((output, mut state)) = run.save_state.as_ref().zip(state) {
+        state.save(output)?;
     }
     Ok(evaluation)
 }
@@ -96,7 +110,10 @@ fn evaluate_once(
     offset: Option<&[f64]>,
     context: &Context,
 ) -> Result<Evaluation> {
-    let outcome = detect(capture, run, offset, context)?;
+    conclude(capture, run, detect(capture, run, offset, context)?)
+}
+
+fn conclude(capture: &Capture, run: &Run, outcome: Outcome) -> Result<Evaluation> {
     let assurance = assurance::assess(run, &outcome);
     Evaluation::new(capture, run, outcome, assurance)
 }
@@ -139,7 +156,7 @@ fn with_options<R>(run: &Run, context: &Context, job: impl FnOnce(Options) -> R)
         rows: None,
         only: None,
         stopping: run.stop_early.then_some(run.effect),
-        snapshot: false,
+        snapshot: None,
         seed: run.seed,
         memory: context.memory,
         processor: context.device.into(),

@@ -31,7 +31,8 @@ impl Run {
             .map_err(|cause| failed(&cause))?;
         let run: Self = if text.trim_start().starts_with('{') {
             match serde_json::from_str(&text).map_err(|cause| failed(&cause))? {
-                Earlier { format: 1, run } => run,
+                // The state that it saved may have been replaced by a later one since.
+                Earlier { format: 1, run } => Self { save_state: None, ..run },
                 Earlier { format, .. } => {
                     return Err(failed(&format!(
                         "this result has format {format}, which needs a later sidelight"

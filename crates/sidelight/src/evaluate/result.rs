@@ -44,6 +44,8 @@ pub enum Obstacle {
     Drift,
     /// The key does not fit the plaintexts and ciphertexts, so the intermediates are wrong.
     WrongKey,
+    /// The traces are shifted against each other, which thins a leak out.
+    Misaligned,
 }
 
 /// The samples of each class at the most significant sample.
@@ -142,12 +144,8 @@ pub struct Evaluation {
 
 impl Evaluation {
     pub(super) fn new(capture: &Capture, run: &Run, outcome: Outcome, assurance: Assurance) -> Result<Self> {
-        let (mut health, traces, axis) = (Health::new(capture, &outcome), outcome.traces, capture.axis);
-        if run.tests.is_empty() {
-            health.misaligned_by =
-                misalignment(&*capture.traces, &outcome.screening.keep)?.map(|shift| shift * axis.step);
-        }
-        let Outcome { family, mut findings, chosen, envelopes, summary, skipped, .. } = outcome;
+        let (health, traces, axis) = (Health::new(capture, &outcome), outcome.traces, capture.axis);
+        let Outcome { family, mut findings, chosen, envelopes, summary, skipped, screening, .. } = outcome;
         let controls = findings
             .split_off(chosen)
             .into_iter()
@@ -185,7 +183,7 @@ impl Evaluation {
             && matches!(run.goal, Goal::Vulnerability | Goal::Attack);
         let security_traces =
             assurance.traces_for_security(run, family.hypotheses, samples).filter(|_| likely_tests_only);
-        Ok(Self {
+        let mut evaluation = Self {
             format: 1,
             security_traces,
             verdict: match (leaks.is_empty(), obstacles.is_empty()) {
@@ -217,7 +215,22 @@ impl Evaluation {
             preprocessing: capture.steps.clone(),
             plots: Plots { axis, mean: summary.mean, deviation: summary.deviation, envelopes, worst },
             inputs: capture.inputs.clone(),
-        })
+        };
+        // The check takes as long as a small test, so one that was named has it only before it gives assurance.
+        if run.tests.is_empty() || evaluation.verdict == Verdict::NoLeakFound {
+            evaluation.add_misalignment(misalignment(&*capture.traces, &screening.keep)?);
+        }
+        Ok(evaluation)
+    }
+
+    /// Shifts spread a leak of the stated size over many samples, at each of which it is smaller.
+    pub(super) fn add_misalignment(&mut self, shift: Option<usize>) {
+        let Some(shift) = shift else { return };
+        self.health.misaligned_by = Some(shift * self.plots.axis.step);
+        self.obstacles.push(Obstacle::Misaligned);
+        if self.verdict == Verdict::NoLeakFound {
+            self.verdict = Verdict::Inconclusive;
+        }
     }
 
     /// A key that comes out is a leak, whatever the tests found.

@@ -242,26 +242,16 @@ impl Run {
     pub(super) fn check(&self) -> Result<()> {
         let needs = |flag: bool, test| !flag || self.tests.contains(&test);
         let pairs_by_goal = self.tests.is_empty() && self.goal == Goal::Security;
-        let (from_state, any_rate) = (
-            self.resume.is_some() || self.is_piped(),
-            matches!(self.correction, None | Some(Correction::Holm | Correction::Bonferroni)),
-        );
+        let any_rate = matches!(self.correction, None | Some(Correction::Holm | Correction::Bonferroni));
         let rules = [
             (
                 self.two_stage.is_none_or(|share| (0.05..=0.95).contains(&share)),
                 "--two-stage takes a share from 0.05 to 0.95",
             ),
-            (
-                self.two_stage.is_none() || !(self.stop_early || from_state),
-                "--two-stage needs all the traces at once",
-            ),
+            (self.two_stage.is_none() || !self.stop_early, "--two-stage needs all the traces at once"),
             (
                 any_rate || !(self.stop_early || self.two_stage.is_some()),
                 "early stopping and two stages have their own correction: leave out --correction",
-            ),
-            (
-                !from_state || self.tests.iter().all(|&test| test == TestName::T),
-                "a pipe or a saved state allows --test t only",
             ),
             (self.alpha > 0.0 && self.alpha < 1.0, "--alpha must be between 0 and 1"),
             (self.power > self.alpha && self.power < 1.0, "--power must be between --alpha and 1"),
@@ -290,9 +280,44 @@ impl Run {
                 "a --tuple has 2 to 8 samples",
             ),
         ];
-        rules
-            .into_iter()
-            .find(|(holds, _)| !holds)
-            .map_or(Ok(()), |(_, rule)| Err(Error::Request(rule.to_owned())))
+        first_broken(rules)
     }
+
+    /// Refuses what the labels' power sums cannot give.
+    pub(super) fn check_for_state(&self) -> Result<()> {
+        let names_variables = !(self.targets.is_empty()
+            && self.bytes.is_empty()
+            && self.models.is_empty()
+            && self.values.is_empty());
+        let beyond_sums = [
+            (self.goal != Goal::Vulnerability, "another --goal than vulnerability"),
+            (
+                self.tests.iter().any(|test| !matches!(test, TestName::T | TestName::Anova)),
+                "a test but t and anova",
+            ),
+            (matches!(self.correction(), Correction::MaxT | Correction::Tvla), "--correction max-t or tvla"),
+            (names_variables, "--target, --byte, --model or --value"),
+            (
+                self.two_stage.is_some()
+                    || self.growth
+                    || self.classic
+                    || !self.control.is_empty()
+                    || !self.tuples.is_empty(),
+                "--two-stage, --growth, --classic, --control or --tuple",
+            ),
+        ];
+        let refusal = |(asked, what): (bool, &str)| {
+            (
+                !asked,
+                format!(
+                    "a stream or a saved state keeps only the labels' sums, and {what} needs the whole capture"
+                ),
+            )
+        };
+        first_broken(beyond_sums.map(refusal))
+    }
+}
+
+fn first_broken(rules: impl IntoIterator<Item = (bool, impl Into<String>)>) -> Result<()> {
+    rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::Request(rule.into())))
 }

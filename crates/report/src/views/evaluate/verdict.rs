@@ -54,6 +54,7 @@ fn obstacle(result: &Evaluation, obstacle: Obstacle) -> String {
         Obstacle::NonFiniteSamples => "Some samples are NaN or infinite, and what they hid is unknown.".to_owned(),
         Obstacle::Drift => "The groups differ, but they were not interleaved and the capture drifts enough to explain it. Capture them again in a random order.".to_owned(),
         Obstacle::WrongKey => "The key does not encrypt the plaintexts to the ciphertexts, so the tests of intermediate values prove nothing.".to_owned(),
+        Obstacle::Misaligned => "The traces are shifted against each other, which spreads a leak thinly over many samples. Evaluate them with --align.".to_owned(),
     }
 }
 
