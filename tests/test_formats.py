@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
+import scipy.stats
 import trsfile
 import zarr
 
@@ -217,6 +218,41 @@ def test_zarr(read, tmp_path, layout):
     group.create_array("labels", data=BLOCKS[:, 0], chunks=(16,))
     same(read("store")["traces"], traces)
     same(read("store")["labels"], BLOCKS[:, 0])
+
+
+def save_files(path, traces, count, order="C"):
+    path.mkdir()
+    for index, part in enumerate(np.array_split(traces, count)):
+        np.save(path / f"trace{index}.npy", np.array(part, order=order))
+
+
+def save_hdf5(path, traces):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("traces", data=traces, chunks=(600, 77))
+
+
+STREAMED = {
+    "big-endian.npy": lambda path, traces: np.save(path, traces.astype(">i2")),
+    "fortran.npy": lambda path, traces: np.save(path, np.asfortranarray(traces)),
+    "tall-fortran.npy": lambda path, traces: np.save(path, np.asfortranarray(traces)),
+    "files": lambda path, traces: save_files(path, traces, 2),
+    "fortran-files": lambda path, traces: save_files(path, traces, 2, "F"),
+    "file-a-trace": lambda path, traces: save_files(path, traces, len(traces)),
+    "chunks.h5": save_hdf5,
+    "rows.zarr": lambda path, traces: zarr.create_array(path, data=traces, chunks=(700, 1100), compressors=None),
+    "tiles.zarr": lambda path, traces: zarr.create_array(path, data=traces, chunks=(700, 300), compressors=None),
+}
+
+
+@pytest.mark.parametrize("name", STREAMED)
+def test_each_layout_gives_the_same_statistics(run_json, tmp_path, name):
+    """Each is read in pieces of its own shape."""
+    traces = RNG.integers(-99, 99, (270_000, 100), "i2") if "tall" in name else LARGE
+    STREAMED[name](tmp_path / name, traces)
+    np.save(tmp_path / "l.npy", labels := RNG.integers(0, 2, len(traces)))
+    flags = ["--labels", "l.npy", "--rows", "5:", "--samples", "3:", "--threads", 2, "--curves"]
+    expected = scipy.stats.ttest_ind(*(traces[5:, 3:][labels[5:] == group] for group in [0, 1]), equal_var=False)
+    assert run_json("detect", name, *flags)["tests"][0]["statistic"] == pytest.approx(expected.statistic, abs=1e-9)
 
 
 def trs(count, body, tags=b""):

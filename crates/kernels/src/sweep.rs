@@ -14,13 +14,15 @@ use crate::Grouping;
 /// The most of a set that is mapped or buffered at once.
 const RESIDENT_BYTES: usize = 256 << 20;
 /// A block that is large enough to make per-block work negligible.
-const BLOCK_BYTES: usize = 4 << 20;
+pub(crate) const BLOCK_BYTES: usize = 4 << 20;
 /// The rows that give each of 256 classes a few steps of a kernel.
-const LONGEST_BLOCK: usize = 8192;
+pub(crate) const LONGEST_BLOCK: usize = 8192;
 /// The state of one strip, sized to stay in cache.
-const STRIP_BYTES: usize = 1 << 20;
+pub(crate) const STRIP_BYTES: usize = 1 << 20;
+/// The rows that are prepared at once for a set that is read in strips.
+const STRETCH: usize = 1 << 18;
 /// Windows and strips start at multiples of this.
-const NARROWEST: usize = 32;
+pub(crate) const NARROWEST: usize = 32;
 
 /// A computation over a trace set in which columns do not depend on each other.
 pub trait Sweep: Sync {
@@ -66,14 +68,25 @@ pub fn sweep<J: Sweep>(
     }
     let fits_each_thread = state_bytes * NARROWEST * threads <= state_budget;
     let lends =
-        |rows| Result::Ok(with_samples!(set.read(0..rows, 0..columns.min(1))?, values => values.is_view()));
+        |rows, width| Result::Ok(with_samples!(set.read(0..rows, 0..width)?, values => values.is_view()));
+    let strip = set.piece(0, 0).and_then(|piece| piece.samples).filter(|&strip| strip * threads <= columns);
+    if let Some(strip) = strip.filter(|_| rows > 0) {
+        let widest = strip.min(STRIP_BYTES / state_bytes);
+        let pass = |window| Pass { set, job, window, block_rows: LONGEST_BLOCK, advance }.down_strips(widest);
+        let windows = even_parts(0..columns, state_budget / state_bytes).map(pass);
+        return Ok(windows.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
+    }
     // A set that computes its samples is best read by whole rows, and a small state costs nothing to merge.
-    let is_large = state_bytes * columns > STRIP_BYTES && rows > 0 && lends(1)?;
+    let is_large = state_bytes * columns > STRIP_BYTES && rows > 0 && lends(1, 1)?;
     let by_rows = rows * sample_bytes >= if is_large { 256 } else { 32 } * state_bytes && fits_each_thread;
     let block_rows =
         if by_rows { (job.classes() * 32).clamp(256, LONGEST_BLOCK) } else { LONGEST_BLOCK }.min(rows.max(1));
-    // Narrow windows of long blocks keep the state in cache, but a mapped file would have to copy them or map all of itself.
-    let is_narrow = !by_rows && is_large && job.classes() > 16 && lends(block_rows)?;
+    // Narrow windows of long blocks keep the state in cache, but a mapped file must copy them or map the whole block.
+    let may_map_block = block_rows * columns * sample_bytes <= memory;
+    let is_narrow = !by_rows
+        && is_large
+        && job.classes() > 16
+        && (lends(block_rows, 1)? || (may_map_block && lends(block_rows, columns.div_ceil(16))?));
     let (copies, fewest_rows) = (
         if by_rows { threads } else { 1 },
         if is_narrow { block_rows } else { job.classes().clamp(16, 256).min(block_rows) * threads },
@@ -83,7 +96,10 @@ pub fn sweep<J: Sweep>(
     for window in even_parts(0..columns, widest) {
         let row_bytes = window.len() * sample_bytes;
         let most_rows = (resident / copies / row_bytes).clamp(1, Grouping::MAX_ROWS);
-        let block_rows = block_rows.max(BLOCK_BYTES / row_bytes).min(most_rows);
+        let block_rows = block_rows.max(BLOCK_BYTES / row_bytes);
+        let advised =
+            set.piece(0, window.start).map(|piece| piece.rows).filter(|&rows| rows <= 4 * block_rows);
+        let block_rows = block_rows.max(advised.unwrap_or(0)).min(most_rows);
         let pass = Pass { set, job, window, block_rows, advance };
         if by_rows {
             outputs.push(pass.by_rows(threads)?);
@@ -95,7 +111,7 @@ pub fn sweep<J: Sweep>(
 }
 
 /// Cuts columns into nearly equal parts of at most `widest`, rounded to whole chunks.
-fn even_parts(columns: Range<usize>, widest: usize) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn even_parts(columns: Range<usize>, widest: usize) -> impl Iterator<Item = Range<usize>> {
     let parts = columns.len().div_ceil((widest / NARROWEST).max(1) * NARROWEST).max(1);
     spans(columns.clone(), columns.len().div_ceil(parts).next_multiple_of(NARROWEST))
 }
@@ -120,14 +136,52 @@ impl<J: Sweep> Pass<'_, J> {
         self.set.release(rows);
     }
 
+    /// Cuts rows into blocks as the set would have them, as far as that leaves each class enough.
+    fn pieces(&self, mut rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let fewest = (self.job.classes() * 16).max(32);
+        std::iter::from_fn(move || {
+            let start = (!rows.is_empty()).then_some(rows.start)?;
+            let advised = self.set.piece(start, self.window.start).map_or(usize::MAX, |piece| piece.rows);
+            rows.start += advised.max(fewest).min(self.block_rows).min(rows.len());
+            Some(start..rows.start)
+        })
+    }
+
+    /// For a set that is stored by columns: each thread reads its own strips, far down at a time.
+    fn down_strips(&self, widest: usize) -> Result<Vec<J::Output>> {
+        let all_rows = self.set.traces();
+        let mut strips: Vec<_> =
+            even_parts(self.window.clone(), widest).map(|columns| (columns, None)).collect();
+        let mut outputs = Vec::new();
+        for stretch in spans(0..all_rows, STRETCH) {
+            let pieces: Vec<_> = self.pieces(stretch.clone()).collect();
+            let blocks: Vec<_> = pieces.iter().map(|rows| self.job.prepare(rows.clone())).collect();
+            let strips = strips.par_iter_mut().map(|(columns, held)| {
+                let state = held.get_or_insert_with(|| self.job.start(columns.clone()));
+                for (rows, block) in pieces.iter().zip(&blocks) {
+                    self.job.update(state, block, &self.set.read(rows.clone(), columns.clone())?);
+                }
+                (self.advance)((stretch.len() * columns.len()) as u64);
+                Ok(held
+                    .take_if(|_| stretch.end == all_rows)
+                    .map(|state| self.job.finish(columns.clone(), state)))
+            });
+            outputs.extend(strips.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+        }
+        Ok(outputs)
+    }
+
     fn by_rows(&self, threads: usize) -> Result<J::Output> {
         let parts: Vec<_> = spans(0..self.set.traces(), self.set.traces().div_ceil(threads)).collect();
         let states = parts.into_par_iter().map(|part| {
             let mut state = self.job.start(self.window.clone());
-            for rows in spans(part, self.block_rows) {
+            let mut unreleased = part.start;
+            for rows in self.pieces(part.clone()) {
                 let batch = self.set.read(rows.clone(), self.window.clone())?;
                 self.job.update(&mut state, &self.job.prepare(rows.clone()), &batch);
-                self.done(rows);
+                if rows.end - unreleased >= self.block_rows || rows.end == part.end {
+                    self.done(std::mem::replace(&mut unreleased, rows.end)..rows.end);
+                }
             }
             Ok(state)
         });
@@ -187,5 +241,6 @@ pub fn read_in_parallel(set: &dyn TraceSet, rows: Range<usize>, columns: Range<u
         Ok(all.into())
     }
     let probe = set.read(rows.start..rows.end.min(rows.start + 1), columns.clone())?;
-    with_samples!(&probe, values => if values.is_view() { set.read(rows, columns) } else { decode(values, set, rows, columns) })
+    let is_one_piece = set.piece(rows.start, columns.start).is_none_or(|piece| piece.rows >= rows.len());
+    with_samples!(&probe, values => if values.is_view() && is_one_piece { set.read(rows, columns) } else { decode(values, set, rows, columns) })
 }

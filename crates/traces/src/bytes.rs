@@ -14,10 +14,11 @@ use crate::error::{invalid, refuse};
 use crate::{Result, Sample};
 
 /// Smaller files are cheaper to read than to map.
-const SMALLEST_MAPPING: u64 = 128 << 10;
+pub(crate) const SMALLEST_MAPPING: u64 = 128 << 10;
+/// The files of one set that may stay mapped, well inside the system's limit on mappings.
+pub(crate) const MOST_MAPPINGS: usize = 8192;
 /// The most that one page fault maps.
-#[cfg(unix)]
-const LARGEST_FAULT: usize = 2 << 20;
+pub(crate) const LARGEST_FAULT: usize = 2 << 20;
 /// A spool moves to a temporary file beyond this size.
 const LARGEST_SPOOL_IN_MEMORY: usize = 1 << 20;
 

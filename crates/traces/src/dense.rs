@@ -5,10 +5,12 @@ use std::ops::Range;
 use crate::builder::{Builder, builder};
 use crate::bytes::Bytes;
 use crate::error::invalid;
-use crate::{Batch, Result, SampleType, TraceSet};
+use crate::{Batch, Piece, Result, SampleType, TraceSet};
 
 /// A read that would map more than this for a narrow window copies it strip by strip instead.
 const LARGEST_SPAN: usize = 64 << 20;
+/// A matrix up to this size lends windows down to a thirty-second of its width, however much that maps.
+const LARGEST_MAPPED_WHOLE: usize = 2 << 30;
 
 /// How one number is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,7 +138,8 @@ impl TraceSet for Dense {
         let width = samples.len() * element.size();
         let start = rows.start * self.stride + samples.start * element.size();
         let span = &self.bytes[start..start + (rows.len() - 1) * self.stride + width];
-        let sparse = span.len() > LARGEST_SPAN && width < self.stride / 2;
+        let narrowest = self.stride / if self.bytes.len() <= LARGEST_MAPPED_WHOLE { 32 } else { 2 };
+        let sparse = span.len() > LARGEST_SPAN && width < narrowest;
         if !(sparse || element.half || element.is_swapped())
             && let Some(lent) = Batch::lend(element.sample_type, span, shape, self.stride)
         {
@@ -151,6 +154,12 @@ impl TraceSet for Dense {
             }
         }
         Ok(native.finish(shape.0, shape.1))
+    }
+
+    fn piece(&self, _: usize, _: usize) -> Option<Piece> {
+        let size = self.element.size();
+        let is_aligned = (self.bytes.as_ptr().addr() | self.stride).is_multiple_of(size);
+        (!is_aligned || self.element.half || self.element.is_swapped()).then(|| Piece::cached(self))
     }
 
     fn release(&self, rows: Range<usize>) {

@@ -36,7 +36,7 @@ pub use open::{Held, Member, Options, Part, Source, read_fields, written_key};
 pub use output::write_whole;
 pub use preprocess::{AlignOptions, Alignment, Filter, Pipeline, Reduction, Shifts, Template};
 pub use role::Role;
-pub use set::TraceSet;
+pub use set::{Piece, TraceSet};
 pub use text::byte_rows::is_written_key;
 pub use tiled::tiled;
 pub use views::{Shared, row_blocks, window};

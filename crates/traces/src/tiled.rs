@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::invalid;
 use crate::views::Shared;
-use crate::{Batch, Result, SampleType, TraceSet};
+use crate::{Batch, Piece, Result, SampleType, TraceSet};
 
 /// The most that one band of whole traces may take. One band a thread is kept, and one more.
 const LARGEST_BAND: usize = 64 << 20;
@@ -64,7 +64,13 @@ impl TraceSet for Tiled {
     }
 
     fn read(&self, rows: Range<usize>, samples: Range<usize>) -> Result<Batch<'_>> {
-        if rows.len() >= (4 * self.height).min(self.traces()) || rows.is_empty() || samples.is_empty() {
+        let is_strip =
+            self.piece(rows.start, samples.start).and_then(|piece| piece.samples) >= Some(samples.len());
+        if is_strip
+            || rows.len() >= (4 * self.height).min(self.traces())
+            || rows.is_empty()
+            || samples.is_empty()
+        {
             return self.set.read(rows, samples);
         }
         let mut batch = Batch::zeros(self.sample_type(), rows.len(), samples.len());
@@ -86,6 +92,11 @@ impl TraceSet for Tiled {
             }
         }
         Ok(batch)
+    }
+
+    /// A set that is best read in strips of columns needs no cache for those.
+    fn piece(&self, row: usize, sample: usize) -> Option<Piece> {
+        self.set.piece(row, sample).filter(|piece| piece.samples.is_some())
     }
 
     fn release(&self, rows: Range<usize>) {

@@ -1,19 +1,25 @@
 //! Sets that are stored samples × traces, as Fortran order and MATLAB store them.
 
 use std::array::from_fn;
+use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
+use crate::bytes::LARGEST_FAULT;
 use crate::tiled::tiled;
 use crate::views::Shared;
-use crate::{Batch, Result, SampleType, TraceSet};
+use crate::{Batch, Piece, Result, SampleType, TraceSet};
 
 /// Sets above this size give their pages back while they are read.
 const LARGEST_RESIDENT: usize = 128 << 20;
-/// The stored rows that are turned at once: their cache lines must stay in the first-level cache.
-const STRIP: usize = 64;
+/// The stored rows that are read side by side. More would be more streams than a processor fetches ahead.
+const STRIP: usize = 32;
+/// A piece of a strip, which must stay in the second-level cache.
+const PIECE_BYTES: usize = 256 << 10;
+/// The bytes of each stored row that are turned while the next as many are fetched.
+const RUN: usize = 256;
 
 /// Neighbouring samples that are gathered together, when a large set is read in tiles.
 const TILE_WIDTH: usize = 192;
@@ -21,7 +27,7 @@ const TILE_WIDTH: usize = 192;
 const SWEEPS: usize = 24;
 
 pub(crate) fn transposed(stored: Shared) -> Shared {
-    let set = Transposed { stored };
+    let set = Transposed { stored, mapped: Mutex::default() };
     // A sweep of the file maps a page for each sample however few traces it takes, so small reads share one.
     if set.is_large() && set.samples() > STRIP {
         let height = set.traces().div_ceil(SWEEPS);
@@ -33,6 +39,8 @@ pub(crate) fn transposed(stored: Shared) -> Shared {
 
 struct Transposed {
     stored: Shared,
+    /// The stored rows that threads are at, each with how far along, latest last.
+    mapped: Mutex<VecDeque<(Range<usize>, usize)>>,
 }
 
 impl Transposed {
@@ -40,25 +48,17 @@ impl Transposed {
         self.traces() * self.samples() * self.sample_type().bytes() > LARGEST_RESIDENT
     }
 
-    fn gather(&self, rows: Range<usize>, samples: Range<usize>) -> Result<Batch<'static>> {
-        let size = self.sample_type().bytes();
-        let mut batch = Batch::zeros(self.sample_type(), rows.len(), samples.len());
-        let step = ((16 << 20) / (self.traces() * size).max(1)).max(STRIP);
-        for start in samples.clone().step_by(step) {
-            let part = start..samples.end.min(start + step);
-            let stored = self.stored.read(part.clone(), rows.clone())?;
-            let turn = match size {
-                1 => turn::<u8, 16>,
-                2 => turn::<u16, 8>,
-                4 => turn::<u32, 4>,
-                _ => turn::<u64, 2>,
-            };
-            turn(&stored, &mut batch.bytes_mut()[(start - samples.start) * size..], samples.len());
-            if self.is_large() {
-                self.stored.release(part);
-            }
+    /// Notes that some stored rows are read from `along` on, and gives back those that a thread has left.
+    fn enter(&self, stored_rows: Range<usize>, along: usize) {
+        let place = (stored_rows, along * self.sample_type().bytes() / LARGEST_FAULT);
+        let mut mapped = self.mapped.lock().expect("nothing panics with the lock");
+        mapped.retain(|other| *other != place);
+        mapped.push_back(place);
+        let left = (mapped.len() > rayon::current_num_threads()).then(|| mapped.pop_front()).flatten();
+        drop(mapped);
+        if let Some((stored_rows, _)) = left {
+            self.stored.release(stored_rows);
         }
-        Ok(batch)
     }
 }
 
@@ -94,30 +94,45 @@ where
     from_fn(|row| from_fn(|column| square[column][row]))
 }
 
-/// Writes each stored row down a column of `turned`, whose rows are `width` values long.
+#[inline(always)]
+fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
+        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
+}
+
+/// Writes each of some stored rows down a column of `turned`, whose rows are `width` values long.
 fn turn<T: Pod, const N: usize>(stored: &Batch<'_>, turned: &mut [u8], width: usize)
 where
     [T; N]: Pod,
 {
-    let (turned, columns): (&mut [T], _) = (bytemuck::cast_slice_mut(turned), stored.columns());
-    for first in (0..stored.rows()).step_by(STRIP) {
-        let strip = first..stored.rows().min(first + STRIP);
-        let sources: Vec<&[T]> = strip.map(|row| bytemuck::cast_slice(stored.row_bytes(row))).collect();
-        let (groups, _) = sources.as_chunks::<N>();
-        for column in (0..columns / N * N).step_by(N) {
+    let (turned, length): (&mut [T], _) = (bytemuck::cast_slice_mut(turned), stored.columns());
+    let sources: Vec<&[T]> =
+        (0..stored.rows()).map(|row| bytemuck::cast_slice(stored.row_bytes(row))).collect();
+    let (groups, squares) = (sources.as_chunks::<N>().0, length / N);
+    for (strip, groups) in groups.chunks(STRIP / N).enumerate() {
+        for run in (0..squares).step_by(RUN / 16) {
+            let run = run..squares.min(run + RUN / 16);
             for (index, group) in groups.iter().enumerate() {
-                let square = turn_square::<T, N>(from_fn(|row| {
-                    *group[row][column..].first_chunk().expect("the square fits")
-                }));
-                for (row, values) in square.iter().enumerate() {
-                    turned[(column + row) * width + first + index * N..][..N].copy_from_slice(values);
+                let lines: [&[[T; N]]; N] = from_fn(|row| &group[row].as_chunks().0[run.clone()]);
+                let turned = &mut turned[run.start * N * width + strip * STRIP + index * N..];
+                for (at, below) in (0..run.len()).zip(turned.chunks_mut(N * width)) {
+                    if at % 4 == 0 {
+                        lines.iter().for_each(|line| prefetch(line.as_ptr().wrapping_add(at + RUN / 16)));
+                    }
+                    let square = turn_square::<T, N>(from_fn(|row| lines[row][at]));
+                    for (row, values) in square.iter().enumerate() {
+                        below[row * width..][..N].copy_from_slice(values);
+                    }
                 }
             }
         }
-        for (row, source) in sources.iter().enumerate() {
-            let done = if row < groups.len() * N { columns / N * N } else { 0 };
-            (done..columns).for_each(|column| turned[column * width + first + row] = source[column]);
-        }
+    }
+    for (row, source) in sources.iter().enumerate() {
+        let done = if row < groups.len() * N { squares * N } else { 0 };
+        (done..length).for_each(|column| turned[column * width + row] = source[column]);
     }
 }
 
@@ -135,9 +150,32 @@ impl TraceSet for Transposed {
     }
 
     fn read(&self, rows: Range<usize>, samples: Range<usize>) -> Result<Batch<'_>> {
-        if rows.is_empty() || samples.is_empty() {
-            return Ok(Batch::zeros(self.sample_type(), rows.len(), samples.len()));
+        let size = self.sample_type().bytes();
+        let mut batch = Batch::zeros(self.sample_type(), rows.len(), samples.len());
+        if rows.is_empty() {
+            return Ok(batch);
         }
-        self.gather(rows, samples)
+        let turn = match size {
+            1 => turn::<u8, 16>,
+            2 => turn::<u16, 8>,
+            4 => turn::<u32, 4>,
+            _ => turn::<u64, 2>,
+        };
+        let step = ((16 << 20) / (self.traces() * size) / STRIP).clamp(1, 256) * STRIP;
+        for start in samples.clone().step_by(step) {
+            let part = start..samples.end.min(start + step);
+            if self.is_large() {
+                self.enter(part.clone(), rows.start);
+            }
+            let stored = self.stored.read(part, rows.clone())?;
+            turn(&stored, &mut batch.bytes_mut()[(start - samples.start) * size..], samples.len());
+        }
+        Ok(batch)
+    }
+
+    fn piece(&self, _: usize, _: usize) -> Option<Piece> {
+        let values = PIECE_BYTES / self.sample_type().bytes();
+        let rows = (values / STRIP).min(self.traces()).max(1);
+        Some(Piece { rows, samples: Some(values / rows / STRIP * STRIP) })
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::builder::builder;
-use crate::{Batch, Result, SampleType, TraceSet};
+use crate::{Batch, Piece, Result, SampleType, TraceSet};
 
 /// A set that is shared and borrows nothing.
 pub type Shared = Arc<dyn TraceSet>;
@@ -56,6 +56,13 @@ impl TraceSet for Window<'_> {
         self.set.read(inside(rows, &self.rows), inside(samples, &self.samples))
     }
 
+    fn piece(&self, row: usize, sample: usize) -> Option<Piece> {
+        let piece = self.set.piece(self.rows.start + row, self.samples.start + sample)?;
+        // So few samples of each row need as many more rows to fill the cache.
+        let is_cached = piece == Piece::cached(&*self.set);
+        Some(if is_cached { Piece::cached(self) } else { piece })
+    }
+
     fn release(&self, rows: Range<usize>) {
         self.set.release(inside(rows, &self.rows));
     }
@@ -81,7 +88,7 @@ struct Joined {
 
 impl Joined {
     /// The parts that some rows lie in, each with its own numbers for them.
-    fn pieces(&self, rows: Range<usize>) -> impl Iterator<Item = (&Shared, Range<usize>)> {
+    fn parts_of(&self, rows: Range<usize>) -> impl Iterator<Item = (&Shared, Range<usize>)> {
         let first = self.starts.partition_point(|&start| start <= rows.start) - 1;
         let parts = self.parts.iter().zip(&self.starts).skip(first);
         parts.take_while(move |&(_, &start)| start < rows.end).map(move |(part, &start)| {
@@ -104,20 +111,30 @@ impl TraceSet for Joined {
     }
 
     fn read(&self, rows: Range<usize>, samples: Range<usize>) -> Result<Batch<'_>> {
-        if let Some((part, own)) = self.pieces(rows.clone()).next().filter(|(_, own)| own.len() == rows.len())
+        if let Some((part, own)) =
+            self.parts_of(rows.clone()).next().filter(|(_, own)| own.len() == rows.len())
         {
             return part.read(own, samples);
         }
         let mut all = builder(self.sample_type(), rows.len() * samples.len());
-        for (part, own) in self.pieces(rows.clone()) {
+        for (part, own) in self.parts_of(rows.clone()) {
             let batch = part.read(own, samples.clone())?;
             (0..batch.rows()).for_each(|row| all.add(batch.row_bytes(row)));
         }
         Ok(all.finish(rows.len(), samples.len()))
     }
 
+    fn piece(&self, row: usize, sample: usize) -> Option<Piece> {
+        let (part, own) = self.parts_of(row..self.traces()).next()?;
+        if part.traces() < Piece::cached(self).rows {
+            return Some(Piece::cached(self));
+        }
+        let piece = part.piece(own.start, sample).unwrap_or(Piece::of_rows(own.len()));
+        Some(Piece { rows: piece.rows.min(own.len()), ..piece })
+    }
+
     fn release(&self, rows: Range<usize>) {
-        self.pieces(rows).for_each(|(part, own)| part.release(own));
+        self.parts_of(rows).for_each(|(part, own)| part.release(own));
     }
 }
 

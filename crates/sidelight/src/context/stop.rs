@@ -77,6 +77,10 @@ impl TraceSet for Stoppable {
         self.set.read(rows, samples)
     }
 
+    fn piece(&self, row: usize, sample: usize) -> Option<sidelight_traces::Piece> {
+        self.set.piece(row, sample)
+    }
+
     fn release(&self, rows: Range<usize>) {
         self.set.release(rows);
     }

@@ -84,6 +84,14 @@ impl Archive {
         Ok(entries)
     }
 
+    /// Whether [`Archive::fetch`] gives each file where it lies, with no copy.
+    pub fn maps(&self) -> bool {
+        match self {
+            Self::Folder(_) => true,
+            Self::Zip(entries) => entries.values().all(|entry| !entry.deflated),
+        }
+    }
+
     pub fn has(&self, name: &str) -> bool {
         match self {
             Self::Folder(folder) => folder.join(name).is_file(),

@@ -16,7 +16,7 @@ use crate::dense::{Dense, Element, product};
 use crate::error::{invalid, refuse};
 use crate::tiled::tiled;
 use crate::views::{Shared, row_blocks};
-use crate::{Batch, Error, Field, Result, Sample, SampleType, TraceSet, Values, with_samples};
+use crate::{Batch, Error, Field, Piece, Result, Sample, SampleType, TraceSet, Values, with_samples};
 
 pub(super) const FORMAT: Format = Format { recognises, read };
 
@@ -238,6 +238,15 @@ impl TraceSet for Slabs {
 
     fn sample_type(&self) -> SampleType {
         self.element.sample_type
+    }
+
+    fn piece(&self, row: usize, _: usize) -> Option<Piece> {
+        Some(match self.stored.set.chunk_dims().as_deref() {
+            Some(&[height, width]) if height > 0 && width < self.columns as u64 => {
+                Piece::of_chunks(self, row, height as usize)
+            }
+            _ => Piece::cached(self),
+        })
     }
 
     fn read(&self, rows: Range<usize>, samples: Range<usize>) -> Result<Batch<'_>> {

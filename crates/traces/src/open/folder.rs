@@ -1,6 +1,8 @@
 //! Finds the trace files in folders, and the files beside them that hold their fields.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::DirEntry;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -27,6 +29,7 @@ struct Neighbours {
     trace_files: usize,
 }
 
+#[derive(Default)]
 pub(super) struct Listing {
     /// The trace files, in natural order.
     pub files: Vec<PathBuf>,
@@ -50,69 +53,66 @@ fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new(""))
 }
 
+/// Something in a folder, with what its name says.
+struct Entry {
+    path: PathBuf,
+    ending: String,
+    named: Option<Named>,
+    is_folder: bool,
+}
+
 /// A folder's entries, less hidden ones and those that are never data.
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+fn entries(folder: &Path) -> Result<Vec<Entry>> {
     let listed =
-        std::fs::read_dir(Path::new(".").join(folder)).map_err(|cause| Error::file(folder, cause))?;
-    let mut paths = Vec::new();
-    for entry in listed {
-        let name = entry.map_err(|cause| Error::file(folder, cause))?.file_name();
-        let lower = name.to_string_lossy().to_lowercase();
+        std::fs::read_dir(Path::new(".").join(folder)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let entry = |listed: DirEntry| {
+        let name = listed.file_name();
+        let (lower, path) = (name.to_string_lossy().to_lowercase(), folder.join(name));
+        let (ending, is_file) = (ending(&path), listed.file_type().is_ok_and(|kind| kind.is_file()));
         let is_other =
             [".", "~", "readme", "license", "__macosx"].iter().any(|start| lower.starts_with(start));
-        if !is_other && !lower.ends_with('~') && !NOT_DATA.contains(&ending(name.as_ref()).as_str()) {
-            paths.push(folder.join(name));
-        }
-    }
-    Ok(paths)
+        (!is_other && !lower.ends_with('~') && !NOT_DATA.contains(&ending.as_str())).then(|| Entry {
+            ending,
+            named: named(&path),
+            is_folder: !is_file && path.is_dir(),
+            path,
+        })
+    };
+    Ok(listed.map_err(|cause| Error::file(folder, cause))?.into_par_iter().filter_map(entry).collect())
 }
 
 pub(super) fn is_store(folder: &Path) -> bool {
     [".zarray", ".zgroup", "zarr.json"].iter().any(|name| folder.join(name).is_file())
 }
 
-fn trace_files(folder: &Path, depth: usize, others: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let (folders, mut files): (Vec<_>, Vec<_>) =
-        entries(folder)?.into_iter().partition(|path| path.is_dir() && !is_store(path));
-    let everything = files.clone();
-    let role = |path: &PathBuf| {
-        if ONLY_TRACES.contains(&ending(path).as_str()) {
-            Some(Role::Traces)
-        } else {
-            named(path).map(|named| named.role)
-        }
-    };
-    files.retain(|path| role(path).is_none_or(|role| role == Role::Traces));
-    if files.iter().any(|path| ending(path) == "cwp") {
-        files.retain(|path| ending(path) == "cwp");
-    } else if files.iter().filter(|path| role(path).is_some()).count() * 4 >= files.len() {
+impl Entry {
+    fn role(&self) -> Option<Role> {
+        let by_name = self.named.as_ref().map(|named| named.role);
+        if ONLY_TRACES.contains(&self.ending.as_str()) { Some(Role::Traces) } else { by_name }
+    }
+}
+
+/// Which of a folder's files hold traces.
+fn trace_files<'a>(folder: &Path, mut files: Vec<&'a Entry>) -> Result<Vec<&'a Entry>> {
+    files.retain(|file| file.role().is_none_or(|role| role == Role::Traces));
+    if files.iter().any(|file| file.ending == "cwp") {
+        files.retain(|file| file.ending == "cwp");
+    } else if files.iter().filter(|file| file.role().is_some()).count() * 4 >= files.len() {
         // Beside `traces.npy`, `masks.npy` holds no more traces.
-        files.retain(|path| role(path).is_some());
+        files.retain(|file| file.role().is_some());
     }
-    let mut endings: HashMap<String, usize> = HashMap::new();
-    files.iter().for_each(|path| *endings.entry(ending(path)).or_default() += 1);
-    let mut endings: Vec<(String, usize)> = endings.into_iter().collect();
-    endings.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
-    match &endings[..] {
-        [] => match &folders[..] {
-            [only] if depth < 4 => return trace_files(only, depth + 1, others),
-            _ => {
-                return Err(Error::file(
-                    folder,
-                    "the folder holds no trace files; those named as keys, plaintexts or labels do not count",
-                ));
-            }
-        },
-        [(first, most), (second, next), ..] if next * 4 > *most => {
-            return Err(Error::file(
-                folder,
-                format!("the folder holds both .{first} and .{second} files: name those to read"),
-            ));
+    let mut endings: HashMap<&str, usize> = HashMap::new();
+    files.iter().for_each(|file| *endings.entry(&file.ending).or_default() += 1);
+    let mut endings: Vec<(&str, usize)> = endings.into_iter().collect();
+    endings.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(b.0)));
+    match endings[..] {
+        [] => {}
+        [(first, most), (second, next), ..] if next * 4 > most => {
+            let cause = format!("the folder holds both .{first} and .{second} files: name those to read");
+            return Err(Error::file(folder, cause));
         }
-        [(usual, _), ..] => files.retain(|path| ending(path) == *usual),
+        [(usual, _), ..] => files.retain(|file| file.ending == usual),
     }
-    let kept: HashSet<&PathBuf> = files.iter().collect();
-    others.extend(everything.into_iter().filter(|path| !kept.contains(path)));
     Ok(files)
 }
 
@@ -126,15 +126,16 @@ fn natural_order(a: &str, b: &str) -> std::cmp::Ordering {
 
 impl Listing {
     pub fn of(paths: &[PathBuf]) -> Result<Self> {
-        let (mut files, mut notes, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let mut listing = Self::default();
         for path in paths {
             if path.is_dir() && !is_store(path) {
-                files.extend(trace_files(path, 0, &mut others)?);
+                listing.add_folder(path, 0)?;
             } else {
-                files.push(path.clone());
+                listing.files.push(path.clone());
             }
         }
-        let given = files.clone();
+        let Self { files, mut notes, others, mut folders, .. } = listing;
+        let given = (paths.len() == files.len()).then(|| files.clone());
         let mut keyed: Vec<(String, PathBuf)> =
             files.into_iter().map(|path| (path.to_string_lossy().to_lowercase(), path)).collect();
         keyed.par_sort_by(|a, b| natural_order(&a.0, &b.0).then_with(|| a.1.cmp(&b.1)));
@@ -148,11 +149,8 @@ impl Listing {
         match &files[..] {
             [] => return Err(Error::Invalid("no trace file was named".to_owned())),
             [first, .., last] => {
-                let order = if paths.len() == files.len() && given != files {
-                    ", not in the order given"
-                } else {
-                    ""
-                };
+                let order =
+                    if given.is_some_and(|given| given != files) { ", not in the order given" } else { "" };
                 notes.push(format!(
                     "{} files were joined in natural order{order}, from {} to {}",
                     files.len(),
@@ -162,14 +160,38 @@ impl Listing {
             }
             [_] => {}
         }
-        let mut folders = HashMap::new();
-        for folder in files.iter().map(|path| parent(path)) {
+        for folder in
+            files.chunk_by(|a, b| parent(a).as_os_str() == parent(b).as_os_str()).map(|run| parent(&run[0]))
+        {
             if !folders.contains_key(folder) {
-                folders.insert(folder.to_owned(), Neighbours::of(folder));
+                folders.insert(folder.to_owned(), Neighbours::of(&entries(folder).unwrap_or_default()));
             }
         }
         let home = (paths.len() == 1 && files.len() > 1).then(|| parent(&files[0]).to_owned());
         Ok(Self { files, notes, others, home, folders })
+    }
+
+    /// Adds the trace files of a folder, or else of the only folder in it.
+    fn add_folder(&mut self, folder: &Path, depth: usize) -> Result<()> {
+        let entries = entries(folder)?;
+        let (folders, files): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|entry| entry.is_folder && !is_store(&entry.path));
+        let kept = trace_files(folder, files.clone())?;
+        match (&kept[..], &folders[..]) {
+            ([], [only]) if depth < 4 => return self.add_folder(&only.path, depth + 1),
+            ([], _) => {
+                let cause =
+                    "the folder holds no trace files; those named as keys, plaintexts or labels do not count";
+                return Err(Error::file(folder, cause));
+            }
+            _ => {}
+        }
+        self.files.extend(kept.iter().map(|file| file.path.clone()));
+        let mut kept = kept.into_iter().peekable();
+        let others = files.into_iter().filter(|&file| kept.next_if(|&own| std::ptr::eq(own, file)).is_none());
+        self.others.extend(others.map(|file| file.path.clone()));
+        self.folders.insert(folder.to_owned(), Neighbours::of(&entries));
+        Ok(())
     }
 
     /// Adds the fields that a folder has for all its traces, such as `plaintexts.txt`, and tells what was not read.
@@ -177,7 +199,7 @@ impl Listing {
         if let Some(home) = &self.home {
             self.folders[home].add_fields(&[Default::default()], source, options);
         }
-        let read: HashSet<&PathBuf> = source.inputs.iter().collect();
+        let read: HashSet<&PathBuf> = source.inputs.iter().filter(|_| !self.others.is_empty()).collect();
         let is_given = |path: &PathBuf| named(path).is_some_and(|named| options.given.contains(&named.role));
         let unread: Vec<&PathBuf> =
             self.others.iter().filter(|path| !read.contains(path) && !is_given(path)).collect();
@@ -194,6 +216,9 @@ impl Listing {
     /// Adds the fields that the file lacks from files named like it: `a_textin.npy` for `a_traces.npy`.
     pub fn add_siblings(&self, source: &mut Source, options: &Options) {
         let neighbours = &self.folders[parent(&source.path)];
+        if neighbours.by_context.is_empty() {
+            return;
+        }
         // `convert` writes `a_plaintext.npy` beside `a.npy`.
         let stem = crate::role::words(&source.path.file_stem().unwrap_or_default().to_string_lossy());
         let mut contexts = vec![(stem.join(" "), String::new())];
@@ -242,19 +267,22 @@ impl Neighbours {
         }
     }
 
-    fn of(folder: &Path) -> Self {
+    fn of(entries: &[Entry]) -> Self {
         let mut neighbours = Self::default();
-        let mut paths = entries(folder).unwrap_or_default();
-        paths.sort();
-        for path in paths {
-            match named(&path) {
+        for Entry { path, named, is_folder, .. } in entries {
+            match named {
                 Some(Named { role: Role::Traces, .. }) => neighbours.trace_files += 1,
-                Some(Named { role, before, after }) if !path.is_dir() => {
-                    neighbours.by_context.entry((before, after)).or_default().push((role, path));
+                Some(Named { role, before, after }) if !is_folder => {
+                    neighbours
+                        .by_context
+                        .entry((before.clone(), after.clone()))
+                        .or_default()
+                        .push((*role, path.clone()));
                 }
                 _ => {}
             }
         }
+        neighbours.by_context.values_mut().for_each(|files| files.sort_by(|a, b| a.1.cmp(&b.1)));
         neighbours
     }
 }

@@ -69,7 +69,7 @@ pub(super) fn source(paths: &[PathBuf], options: &Options) -> Result<Option<Sour
     let part = |contents| {
         let source = choose::traces(contents, path, options).map_err(|error| error.in_file(path))?;
         let source = source.turned_as_told(options, false);
-        if count > 1 { join::prepare(source, options, 2) } else { Ok(source) }
+        if count > 1 { join::prepare(source, &[], options, 2) } else { Ok(source) }
     };
     join::join(parts.into_iter().map(part).collect::<Result<_>>()?).map(Some)
 }

@@ -1,59 +1,27 @@
 //! Joins files, or a project's segments, into one set.
 
-use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::reopened::Reopened;
 use super::{Member, Options, Source};
+use crate::bytes::MOST_MAPPINGS;
 use crate::error::refuse;
-use crate::{Batch, Error, Field, Result, Role, SampleType, Scale, TraceSet};
+use crate::{Field, Result, Role, SampleType, Scale};
 
 /// Up to this many files all stay open.
 const FEW_FILES: usize = 64;
-/// Large files stay mapped up to this many, well inside the system's limit on mappings.
-const MOST_MAPPINGS: usize = 8192;
 
-/// A file that is opened again for each read, so that a folder of any size holds nothing open.
-struct Reopened {
-    path: PathBuf,
-    options: Options,
-    shape: (usize, usize, SampleType),
-}
-
-fn shape(traces: &Field) -> (usize, usize, SampleType) {
+pub(super) fn shape(traces: &Field) -> (usize, usize, SampleType) {
     (traces.rows, traces.columns, traces.sample_type.expect("traces are numbers"))
 }
 
-impl TraceSet for Reopened {
-    fn traces(&self) -> usize {
-        self.shape.0
-    }
-
-    fn samples(&self) -> usize {
-        self.shape.1
-    }
-
-    fn sample_type(&self) -> SampleType {
-        self.shape.2
-    }
-
-    fn read(&self, rows: Range<usize>, samples: Range<usize>) -> Result<Batch<'_>> {
-        let traces = Source::open_file(&self.path, &self.options, true)?.traces;
-        if shape(&traces) != self.shape {
-            return Err(Error::file(&self.path, "the file changed while it was being read"));
-        }
-        Ok(traces.matrix()?.read(rows, samples)?.into_owned())
-    }
-}
-
-/// Makes one of `files` files ready to be joined.
-pub(super) fn prepare(mut source: Source, options: &Options, files: usize) -> Result<Source> {
+/// Makes one of `files` files ready to be joined. `file` is its content.
+pub(super) fn prepare(mut source: Source, file: &[u8], options: &Options, files: usize) -> Result<Source> {
     let (rows, columns, sample_type) = shape(&source.traces);
     source.fit_members();
     let is_large = rows * columns * sample_type.bytes() > 1 << 20;
     if files > if is_large { MOST_MAPPINGS } else { FEW_FILES } {
-        let reopened =
-            Reopened { path: source.path.clone(), options: options.clone(), shape: shape(&source.traces) };
+        let reopened = Reopened::new(&source, file, options)?;
         source.traces = Field::numbers(&source.traces.name, Arc::new(reopened));
         // A further channel or a time axis is as large as the traces, and is not kept.
         source.members.retain(|member| member.role.is_some() || member.field.columns < columns);

@@ -4,6 +4,7 @@ mod choose;
 mod folder;
 mod held;
 mod join;
+mod reopened;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -98,9 +99,9 @@ impl Source {
         let listing = folder::Listing::of(paths)?;
         let count = listing.files.len();
         let open = |path: &PathBuf| {
-            let mut source = Self::open_file(path, options, count > 1)?;
+            let (mut source, file) = Self::open_file(path, options, count > 1)?;
             listing.add_siblings(&mut source, options);
-            if count > 1 { join::prepare(source, options, count) } else { Ok(source) }
+            if count > 1 { join::prepare(source, &file, options, count) } else { Ok(source) }
         };
         // Collecting all results first makes the error that of the first bad file, whatever the threads do.
         let parts: Vec<Result<Self>> = listing.files.par_iter().map(open).collect();
@@ -112,10 +113,16 @@ impl Source {
         Ok(source)
     }
 
-    fn open_file(path: &Path, options: &Options, one_of_many: bool) -> Result<Self> {
-        let contents = read_traces(path, options).map_err(|error| error.in_file(path))?;
-        let source = choose::traces(contents, path, options).map_err(|error| error.in_file(path))?;
-        Ok(source.turned_as_told(options, one_of_many))
+    /// Also gives the file's content.
+    fn open_file(path: &Path, options: &Options, one_of_many: bool) -> Result<(Self, Bytes)> {
+        let open = || {
+            let (contents, bytes) = match Bytes::open(path) {
+                Err(_) if path.is_dir() => (formats::zarr::read(&Archive::folder(path))?, Vec::new().into()),
+                bytes => bytes.and_then(|bytes| Ok((read_traces(&bytes, path, options)?, bytes)))?,
+            };
+            Ok((choose::traces(contents, path, options)?.turned_as_told(options, one_of_many), bytes))
+        };
+        open().map_err(|error: Error| error.in_file(path))
     }
 
     fn turned_as_told(mut self, options: &Options, one_of_many: bool) -> Self {
@@ -182,32 +189,28 @@ impl Field {
     }
 }
 
-fn read_traces(path: &Path, options: &Options) -> Result<Contents> {
-    if path.is_dir() {
-        return formats::zarr::read(&Archive::folder(path));
-    }
-    let bytes = Bytes::open(path)?;
+fn read_traces(bytes: &Bytes, path: &Path, options: &Options) -> Result<Contents> {
     let is_binary_name = BINARY_ENDINGS.contains(&folder::ending(path).as_str());
-    let contents = match (formats::read(&bytes, path), &options.dtype) {
+    let contents = match (formats::read(bytes, path), &options.dtype) {
         (Ok(Some(contents)), Some(_)) if is_binary_name => {
             refuse!("--dtype is for raw binary, but the format of this file is {}", contents.format)
         }
-        (Ok(_), Some(dtype)) => formats::raw::read(&bytes, dtype, options),
+        (Ok(_), Some(dtype)) => formats::raw::read(bytes, dtype, options),
         // Raw samples may start like a format by chance.
-        (Err(_), Some(dtype)) if !is_binary_name && !text::is_text(&bytes) => {
-            formats::raw::read(&bytes, dtype, options)
+        (Err(_), Some(dtype)) if !is_binary_name && !text::is_text(bytes) => {
+            formats::raw::read(bytes, dtype, options)
         }
         (Err(error), _) => Err(error),
         (Ok(Some(contents)), None) => Ok(contents),
-        (Ok(None), None) if !text::is_text(&bytes) => {
+        (Ok(None), None) if !text::is_text(bytes) => {
             refuse!(
                 "the format is not known, or the file's start is damaged; for raw binary, give --dtype and --length"
             )
         }
         (Ok(None), None) if is_binary_name => {
-            refuse!("this is text, not what its name says: it starts {}", text::excerpt(&bytes))
+            refuse!("this is text, not what its name says: it starts {}", text::excerpt(bytes))
         }
-        (Ok(None), None) => formats::csv::read(&bytes),
+        (Ok(None), None) => formats::csv::read(bytes),
     };
     bytes.release(0..bytes.len());
     contents

@@ -206,8 +206,11 @@ impl Alignment {
             traces.release(rows);
             Ok((correlations, shifts))
         };
+        // Each task fills new buffers, so there are only a few for each thread.
+        let blocks = row_blocks(traces, 1 << 20);
+        let fewest = blocks.len().div_ceil(4 * rayon::current_num_threads());
         let blocks: Vec<(Vec<f32>, Vec<i32>)> =
-            row_blocks(traces, 1 << 20).into_par_iter().map_init(spaces, block).collect::<Result<_>>()?;
+            blocks.into_par_iter().with_min_len(fewest).map_init(spaces, block).collect::<Result<_>>()?;
         let starts = [0].into_iter().chain(self.pieces.iter().skip(1).map(|piece| piece.start));
         Ok(Shifts {
             edges: starts.chain([self.samples]).collect(),

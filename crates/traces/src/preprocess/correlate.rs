@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use realfft::num_complex::Complex32;
+use pulp::Simd;
+use realfft::RealFftPlanner;
 use serde::{Deserialize, Serialize};
 
-use super::fourier::{Buffers, Transform, centre, sum_of};
+use super::fourier::{Buffers, Convolution, centre, smooth_length, sum_of};
 use crate::Batch;
 
 /// Shifts are ruled out so many at a time.
@@ -40,16 +41,14 @@ pub(super) struct Match {
 pub(super) struct Matcher {
     window: Range<usize>,
     reach: usize,
-    transform: Transform,
-    /// The conjugate spectrum of the template, which has mean 0 and norm 1.
-    gains: Vec<Complex32>,
+    /// With the reversed template, which has mean 0 and norm 1.
+    convolution: Convolution,
 }
 
 /// What one thread needs to run a [`Matcher`].
 pub(super) struct Workspace {
+    /// Its signal is the stretch that is searched, less its mean.
     buffers: Buffers,
-    /// The stretch that is searched, less its mean.
-    stretch: Vec<f32>,
     /// The sums before each block of it.
     running: Vec<Sums>,
     /// The most that the correlation can be in each block of shifts.
@@ -66,13 +65,14 @@ impl Sums {
     }
 
     /// Single precision is enough for so few terms.
-    fn of_block(block: &[f32; BLOCK]) -> Self {
-        let (mut sums, mut squares) = ([0.0; 8], [0.0; 8]);
-        for chunk in block.as_chunks::<8>().0 {
-            sums = std::array::from_fn(|lane| sums[lane] + chunk[lane]);
-            squares = std::array::from_fn(|lane| squares[lane] + chunk[lane] * chunk[lane]);
+    #[inline(always)]
+    fn of_block<S: Simd>(simd: S, block: &[f32; BLOCK]) -> Self {
+        let (mut sums, mut squares) = (simd.splat_f32s(0.0), simd.splat_f32s(0.0));
+        for &values in S::as_simd_f32s(block).0 {
+            sums = simd.add_f32s(sums, values);
+            squares = simd.mul_add_e_f32s(values, values, squares);
         }
-        Self(sums.iter().sum::<f32>().into(), squares.iter().sum::<f32>().into())
+        Self(simd.reduce_sum_f32s(sums).into(), simd.reduce_sum_f32s(squares).into())
     }
 
     fn plus(self, other: Self) -> Self {
@@ -93,25 +93,19 @@ impl Matcher {
     pub fn new(template: &Template) -> Self {
         let length = template.values.len();
         // At every shift the template lies inside the stretch searched, so the transform needs no room for wrapping.
-        let transform = Transform::at_least(length + 2 * template.reach);
-        let mut buffers = transform.buffers();
+        let transform = RealFftPlanner::new().plan_fft_forward(smooth_length(length + 2 * template.reach));
+        let (mut signal, mut gains) = (transform.make_input_vec(), transform.make_output_vec());
         let row = ndarray::ArrayView2::from_shape((1, length), &template.values).expect("the shape fits");
-        centre(&row.into(), 0, 0..length, &mut buffers.signal);
-        let scale =
-            sum_of(&buffers.signal, |value| f64::from(value).powi(2)).sqrt() * transform.length() as f64;
-        transform.forward(&mut buffers);
-        let scale = if scale > 0.0 { scale.recip() as f32 } else { 0.0 };
-        let gains = buffers.spectrum.iter().map(|bin| bin.conj() * scale).collect();
-        Self { window: template.window(), reach: template.reach, transform, gains }
+        centre(&row.into(), 0, 0..length, &mut signal);
+        let norm = sum_of(&signal, |value| f64::from(value).powi(2)).sqrt();
+        transform.process(&mut signal, &mut gains).expect("the buffers fit");
+        let scale = if norm > 0.0 { norm.recip() as f32 } else { 0.0 };
+        gains.iter_mut().for_each(|bin| *bin = bin.conj() * scale);
+        Self { window: template.window(), reach: template.reach, convolution: Convolution::new(&gains) }
     }
 
     pub fn workspace(&self) -> Workspace {
-        Workspace {
-            buffers: self.transform.buffers(),
-            stretch: Vec::new(),
-            running: Vec::new(),
-            bounds: Vec::new(),
-        }
+        Workspace { buffers: self.convolution.buffers(), running: Vec::new(), bounds: Vec::new() }
     }
 
     /// The samples that are searched around a shift, in a trace of `length`.
@@ -129,7 +123,6 @@ impl Matcher {
         around: isize,
         space: &mut Workspace,
     ) -> Option<Match> {
-        let (length, shifts) = (self.window.len(), 2 * self.reach + 1);
         let searched = Some(self.searched(around, first + batch.columns())).filter(|own| !own.is_empty())?;
         // Beyond its ends a trace counts as its mean, so a template that overhangs them still matches in part.
         let lead =
@@ -137,13 +130,34 @@ impl Matcher {
         let signal = &mut space.buffers.signal;
         signal[..lead].fill(0.0);
         signal[lead + searched.len()..].fill(0.0);
-        centre(batch, row, searched.start - first..searched.end - first, &mut signal[lead..]);
-        space.stretch.clear();
-        space.stretch.extend_from_slice(&signal[..length + shifts - 1]);
-        self.transform.convolve(&mut space.buffers, &self.gains);
-        let (best, correlation) = space.best_shift(length, shifts);
+        let samples = searched.start - first..searched.end - first;
+        let (best, correlation) =
+            pulp::Arch::new().dispatch(Search { matcher: self, batch, row, samples, lead, space });
         (correlation > 0.0)
             .then_some(Match { shift: around + best as isize - self.reach as isize, correlation })
+    }
+}
+
+/// One trace's search. All that is inlined in it is compiled for the processor's widest vectors.
+struct Search<'a> {
+    matcher: &'a Matcher,
+    batch: &'a Batch<'a>,
+    row: usize,
+    samples: Range<usize>,
+    /// Where the samples go in the signal.
+    lead: usize,
+    space: &'a mut Workspace,
+}
+
+impl pulp::WithSimd for Search<'_> {
+    type Output = (usize, f32);
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
+        let Self { matcher, batch, row, samples, lead, space } = self;
+        centre(batch, row, samples, &mut space.buffers.signal[lead..]);
+        matcher.convolution.apply(&mut space.buffers);
+        space.best_shift(simd, matcher.window.len(), 2 * matcher.reach + 1)
     }
 }
 
@@ -152,30 +166,29 @@ impl Workspace {
     ///
     /// Sliding the norm along is serial, and would take longer than the transforms. But all windows of a block of
     /// shifts share a core, whose norm none can fall below, so most blocks are ruled out by their greatest product.
-    fn best_shift(&mut self, length: usize, shifts: usize) -> (usize, f32) {
-        let Self { buffers, stretch, running, bounds } = self;
-        let products = &buffers.signal[..shifts];
+    #[inline(always)]
+    fn best_shift<S: Simd>(&mut self, simd: S, length: usize, shifts: usize) -> (usize, f32) {
+        let Self { buffers, running, bounds } = self;
+        let (stretch, products) = (&buffers.signal[..length + shifts - 1], &buffers.result[..shifts]);
         running.clear();
         running.push(Sums::default());
         for block in stretch.as_chunks().0 {
-            running.push(running[running.len() - 1].plus(Sums::of_block(block)));
+            running.push(running[running.len() - 1].plus(Sums::of_block(simd, block)));
         }
         // A stretch that is flat but for rounding would correlate with anything.
         let floor = 1e-6 * running[running.len() - 1].1 + f64::from(f32::MIN_POSITIVE);
         let whole_blocks = length / BLOCK;
         bounds.clear();
-        bounds.extend(products.chunks(BLOCK).enumerate().map(|(block, products)| {
-            match whole_blocks {
+        for (block, products) in products.chunks(BLOCK).enumerate() {
+            bounds.push(match whole_blocks {
                 0 | 1 => f32::INFINITY,
                 _ => {
-                    greatest(products)
-                        / running[block + whole_blocks]
-                            .minus(running[block + 1])
-                            .norm((whole_blocks - 1) * BLOCK, floor)
+                    let core = running[block + whole_blocks].minus(running[block + 1]);
+                    greatest(simd, products) / core.norm((whole_blocks - 1) * BLOCK, floor)
                 }
-            }
-        }));
-        let (highest, mut best) = (greatest(bounds), (0, 0.0));
+            });
+        }
+        let (highest, mut best) = (greatest(simd, bounds), (0, 0.0));
         let likeliest = bounds.iter().position(|&bound| bound == highest).unwrap_or(0);
         for block in (likeliest..bounds.len()).chain(0..likeliest) {
             if bounds[block] <= best.1 {
@@ -199,13 +212,13 @@ impl Workspace {
 }
 
 /// The greatest of 0 and some values, passing over NaN.
-fn greatest(values: &[f32]) -> f32 {
-    let greater = |best: f32, value: f32| if value > best { value } else { best };
-    let (chunks, rest) = values.as_chunks::<16>();
-    let lanes = chunks
-        .iter()
-        .fold([0.0; 16], |lanes, chunk| std::array::from_fn(|lane| greater(lanes[lane], chunk[lane])));
-    lanes.iter().chain(rest).copied().fold(0.0, greater)
+#[inline(always)]
+fn greatest<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let ((vectors, rest), mut lanes) = (S::as_simd_f32s(values), simd.splat_f32s(0.0));
+    for &vector in vectors {
+        lanes = simd.select_f32s(simd.greater_than_f32s(vector, lanes), vector, lanes);
+    }
+    rest.iter().copied().fold(simd.reduce_max_f32s(lanes), f32::max)
 }
 
 #[cfg(test)]

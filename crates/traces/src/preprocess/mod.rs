@@ -5,6 +5,7 @@
 
 mod align;
 mod correlate;
+mod filter;
 mod fourier;
 mod reduce;
 
@@ -15,10 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::refuse;
 use crate::views::window;
-use crate::{Batch, Capture, Result, SampleAxis, SampleType, TraceSet};
+use crate::{Batch, Capture, Piece, Result, SampleAxis, SampleType, TraceSet};
 pub use align::{AlignOptions, Alignment, Shifts};
 pub use correlate::Template;
-pub use fourier::Filter;
+pub use filter::Filter;
 pub use reduce::Reduction;
 
 type Set<'a> = Arc<dyn TraceSet + 'a>;
@@ -48,8 +49,7 @@ impl Pipeline {
     /// Learns the alignment from some of the traces.
     pub fn learn_alignment(&mut self, traces: Set<'_>, options: &AlignOptions) -> Result<()> {
         let within = self.kept_samples(&*traces)?;
-        self.alignment =
-            Some(Alignment::learn(&*fourier::filtered(traces, &self.filters)?, within, options)?);
+        self.alignment = Some(Alignment::learn(&*filter::filtered(traces, &self.filters)?, within, options)?);
         Ok(())
     }
 
@@ -69,7 +69,7 @@ impl Pipeline {
     /// Wraps a capture's traces in the steps. Alignment reads all traces once, here, and tells how each moved.
     pub fn apply<'a>(&self, mut capture: Capture<'a>) -> Result<(Capture<'a>, Option<Shifts>)> {
         let kept = self.kept_samples(&*capture.traces)?;
-        let mut traces = fourier::filtered(capture.traces, &self.filters)?;
+        let mut traces = filter::filtered(capture.traces, &self.filters)?;
         let shifts = self.alignment.as_ref().map(|alignment| alignment.measure(&*traces)).transpose()?;
         if let Some(shifts) = &shifts {
             capture.rejected = shifts.rejected();
@@ -83,7 +83,7 @@ impl Pipeline {
         }
         if self.spectrum {
             capture.axis = SampleAxis { first: 0, step: 1 };
-            traces = fourier::spectra(traces);
+            traces = filter::spectra(traces);
         }
         Ok((Capture { traces, steps: self.clone(), ..capture }, shifts))
     }
@@ -136,7 +136,7 @@ impl TraceSet for Stepped<'_> {
             Ok(self.step.compute(&self.input.read(rows.clone(), needed.clone())?, rows.start, &samples))
         };
         // The input may be far wider than the output, so it is read in blocks.
-        let height = ((2 << 20) / needed.len()).max(1);
+        let height = ((2 * rows.len() * samples.len()).clamp(2 << 20, 8 << 20) / needed.len()).max(1);
         if rows.len() <= height {
             return compute(rows);
         }
@@ -147,6 +147,10 @@ impl TraceSet for Stepped<'_> {
             self.input.release(block);
         }
         Ok(batch)
+    }
+
+    fn piece(&self, _: usize, _: usize) -> Option<Piece> {
+        Some(Piece::cached(self))
     }
 
     fn release(&self, rows: Range<usize>) {

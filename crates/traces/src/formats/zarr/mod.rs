@@ -89,6 +89,7 @@ fn array(archive: &Archive, folder: &str, about: &Value) -> Result<Field> {
         fill: fill_value(&about["fill_value"]),
         codecs: Vec::new(),
         shards: None,
+        mapped: Vec::new(),
     };
     if about["zarr_format"] == 3 {
         version_3(&mut chunks, about)?
@@ -100,12 +101,12 @@ fn array(archive: &Archive, folder: &str, about: &Value) -> Result<Field> {
     if product(&[height, width, chunks.element.size()])? > LARGEST_CHUNK || count > MOST_CHUNKS {
         refuse!("it has a chunk of more than {LARGEST_CHUNK} bytes, or more than {MOST_CHUNKS} chunks");
     }
+    chunks.keep_mapped();
     let chunks = Arc::new(chunks);
     Field::array(folder.trim_end_matches('/'), &shape, false, chunks.element.sample_type, move |_, _| {
         chunks.check_presence()?;
-        let in_place = chunks.codecs.is_empty() && !chunks.column_major;
         let set: Shared = chunks.clone();
-        Ok(if in_place { set } else { tiled(set, height, width) })
+        Ok(if chunks.is_in_place() { set } else { tiled(set, height, width) })
     })
 }
 
