@@ -101,16 +101,6 @@ def test_each_goal_on_real_traces(run_json, shared, goal):
     assert goal != "attack" or result["attack"]["key"] == KEY.hex()
 
 
-def test_the_bound_covers_the_true_effect(analyse, random):
-    bounds = []
-    for _ in range(100):
-        labels = groups(random, 200, 200)
-        bounds.append(
-            analyse("evaluate", random.normal(size=(400, 1)) + 0.25 * labels[:, None], labels=labels)["effect_bound"]
-        )
-    assert 0.88 <= np.mean(np.array(bounds) > 0.25) and np.median(bounds) < 0.45
-
-
 def test_two_stages_find_a_leak_and_hold_their_error_rate(analyse, random):
     traces, alarms = random.gamma(2, size=(1000, 300)), 0
     for seed in range(60):

@@ -183,6 +183,22 @@ def test_a_clean_capture_of_the_planned_size_is_cleared(plan, run, run_json, goa
     assert verdict(traces // 2) == "inconclusive"
 
 
+@pytest.mark.parametrize("procedure", ["--stop-early", "--two-stage 0.4", "--correction tvla"])
+def test_a_plan_follows_the_procedure(plan, run, run_json, procedure):
+    run("simulate", "--snr", 0, "--samples", 20, "--traces", 2000, "-o", "c.npy")
+    traces = plan(f"--like c.npy --effect 0.1 {procedure}")["traces"]
+    run("simulate", "--snr", 0, "--samples", 20, "--traces", traces, "--seed", 1, "-o", "c.npy")
+    result = run_json("evaluate", "c.npy", "--effect", 0.1, *procedure.split())
+    assert result["verdict"] == "no-leak-found" and traces < 1.15 * result["traces_needed"]
+
+
+def test_a_schedule_has_the_pilots_proportions(run, tmp_path):
+    run("simulate", "--snr", 0, "--samples", 20, "--traces", 2000, "--share", 0.2, "-o", "c.npy")
+    run("plan", "--like", "c.npy", "--effect", 0.3, "-o", "schedule.csv")
+    labels = [row["label"] for row in csv.DictReader((tmp_path / "schedule.csv").open())]
+    assert labels.count("0") == round(0.2 * len(labels))
+
+
 def test_the_normality_study_matches_one_in_scipy(plan):
     means = np.random.default_rng(8).chisquare(1000, (300, 1000))
     study = plan("--normality --order 2 --traces 2000")["normality"]["power"][-1]

@@ -82,11 +82,9 @@ def test_a_leaking_plaintext_flags_no_sbox_bit(analyse, random, load):
     }
     traces = np.column_stack([signal[load], 3.0 * fixed, np.zeros((30_000, 3))]) + random.normal(size=(30_000, 20)) / 2
     result = analyse("evaluate", traces, f"--key {KEY.hex()}", plaintext=plaintext)
-    assert leaking(result) == {"fixed-plaintext"} and 16 in entry(result, "fixed-plaintext")["leaks"]
+    assert leaking(result) == {"fixed-plaintext"} and entry(result, "fixed-plaintext")["leaks"] == [16]
     assert sum("public" in each for each in result["tests"] if ".bit" in each["variable"]) > 30
     assert {f"plaintext[{byte}]" for byte in range(16)} <= {each["variable"] for each in result["controls"]}
-    if load != "squared weight":
-        assert entry(result, "fixed-plaintext")["leaks"] == [16]
 
 
 def test_a_secret_is_found_under_the_plaintexts_own_leak_even_with_no_key(analyse, random):
@@ -218,6 +216,8 @@ def test_a_result_and_a_protocol_run_again(analyse, run, run_json, random, tmp_p
         ("--labels one.npy", "40 traces are labelled 1 and 0"),
         ("--labels short.npy", "39"),
         ("--labels two.npy --alpha 1", "--alpha"),
+        ("--labels two.npy --leaks 20001", "--leaks"),
+        ("--labels two.npy --samples 5:5", "--samples"),
         ("--labels two.npy --order 9", "1 to 8"),
         ("--labels two.npy --target aes.sbox", "--plaintext"),
         ("--labels two.npy --test pairs --window 5:99999", "--window"),

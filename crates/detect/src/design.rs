@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use sidelight_targets::{Inputs, Public, PublicByte, Target};
 use sidelight_traces::{Capture, Labels};
 
-use crate::drift::is_interleaved;
+use crate::drift::{comes_in_runs, halved, is_interleaved};
 use crate::hygiene::fixed_inputs;
 use crate::variable::{Partition, Population};
 use crate::{Error, Result, Role, Variable};
@@ -32,6 +32,8 @@ pub struct Design<'a> {
     pub groups: Vec<Groups>,
     /// What was asked for, or usual, and cannot be tested with this data.
     pub skipped: Vec<String>,
+    /// For each variable of more classes that were not interleaved: their first halves against their second.
+    pub(crate) unmixed: Vec<Variable>,
     pub(crate) all: Population,
     /// The rows outside any fixed group. With those in, one offset between the groups would flag every bit.
     random: Population,
@@ -54,7 +56,16 @@ impl<'a> Design<'a> {
                 )
             },
         );
-        Self { capture, groups: Vec::new(), skipped: Vec::new(), all, random, fixed, public: BTreeMap::new() }
+        Self {
+            capture,
+            groups: Vec::new(),
+            skipped: Vec::new(),
+            unmixed: Vec::new(),
+            all,
+            random,
+            fixed,
+            public: BTreeMap::new(),
+        }
     }
 
     /// The data that targets are computed from.
@@ -99,11 +110,7 @@ impl<'a> Design<'a> {
         for variable in variables.iter_mut().filter(|variable| variable.counts.len() == 2) {
             let mut halves = None;
             if !is_interleaved(variable) {
-                let mut seen = [0.0; 2];
-                let quarters = variable.refined(4, |_, group| {
-                    seen[group] += 1.0;
-                    2 * group + usize::from(2.0 * seen[group] > variable.counts[group])
-                });
+                let quarters = halved(variable);
                 let within = |group| Variable {
                     role: Role::Time,
                     ..quarters.derive("", 2, |class| (class / 2 == group).then_some(class % 2))
@@ -113,6 +120,15 @@ impl<'a> Design<'a> {
                 (variable.partition, variable.map) = (regrouped.partition, regrouped.map);
             }
             self.groups.push(Groups { variable: variable.clone(), halves });
+        }
+        for variable in
+            variables.iter().filter(|variable| variable.counts.len() > 2 && comes_in_runs(variable))
+        {
+            self.unmixed.push(Variable {
+                role: Role::Time,
+                ..halved(variable).derive("", 2, |class| Some(class % 2))
+            });
+            self.skipped.push(format!("An offset between the classes of {}, which came one after the other. Their halves were compared to catch drift.", variable.name));
         }
         Ok(variables)
     }
@@ -135,7 +151,7 @@ impl<'a> Design<'a> {
                 variable = all;
             }
         }
-        Variable { class_names: labels.names.clone(), values: labels.values.clone(), ..variable }
+        Variable { class_names: labels.names[..].into(), values: labels.values.clone(), ..variable }
     }
 
     fn drop_constant(&mut self, variables: &mut Vec<Variable>) {

@@ -13,6 +13,8 @@ use crate::{Cause, Finding, Role, Variable};
 const UNMIXED: f64 = 3.7;
 /// A steady drift moves the groups apart by twice what it moves their halves. A wandering one may do more.
 const DRIFT_MARGIN: f64 = 4.0;
+/// With a wider margin, chance in the control would explain away any leak.
+const MOST_CLASSES_IN_MARGIN: usize = 8;
 /// An offset between captures is as likely to be larger the next time as smaller.
 const OFFSET_MARGIN: f64 = 2.0;
 
@@ -47,6 +49,26 @@ pub(crate) fn is_interleaved(groups: &Variable) -> bool {
     !(few_changes > UNMIXED || earlier.abs() > UNMIXED || (changes == 1 && seen > 3))
 }
 
+/// Whether, among the first traces, one is of the class before it far more often than in a random order.
+pub(crate) fn comes_in_runs(variable: &Variable) -> bool {
+    let mut labels = variable.labels_of(0..variable.partition.population.len().min(4096));
+    labels.retain(|&class| class != LEFT_OUT);
+    let repeats = labels.windows(2).filter(|pair| pair[0] == pair[1]).count() as f64;
+    let chance = variable.counts.iter().map(|count| (count / variable.traces()).powi(2)).sum::<f64>();
+    let expected = chance * labels.len() as f64;
+    // Skewed counts need more room than normal ones, and a real run is far beyond either.
+    repeats - expected > 2.0 * UNMIXED * (expected * (1.0 - chance) + 1.0).sqrt()
+}
+
+/// Each class's earlier half, and then its later.
+pub(crate) fn halved(variable: &Variable) -> Variable {
+    let mut seen = vec![0.0; variable.counts.len()];
+    variable.refined(2 * seen.len(), |_, class| {
+        seen[class] += 1.0;
+        2 * class + usize::from(2.0 * seen[class] > variable.counts[class])
+    })
+}
+
 /// A control's size at each sample, in standard errors: its own where that stands out, and else the trace's typical excess.
 fn sizes(control: &[f64], stands_out: impl Fn(usize, f64) -> bool) -> impl Fn(usize) -> f64 {
     let tested = || control.iter().filter(|z| z.is_finite());
@@ -62,35 +84,42 @@ fn sizes(control: &[f64], stands_out: impl Fn(usize, f64) -> bool) -> impl Fn(us
     }
 }
 
-/// The z at each sample between the halves of a variable's groups, if those were compared at this order.
-pub(crate) fn between_halves(findings: &[Finding], variable: &str, order: usize) -> Option<Vec<f64>> {
+/// The comparison between the halves of a variable's classes, if there was one at this order.
+pub(crate) fn between_halves(findings: &[Finding], variable: &str, order: usize) -> Option<Control> {
     let mut halves = findings.iter().filter(|control| {
         control.variable.role == Role::Time
             && (control.variable.name.as_str(), control.order) == (variable, order)
     });
+    let (first, finite) = (halves.next()?, |z: &f64| if z.is_finite() { *z } else { 0.0 });
     // Added where both groups move the same way; where they do not, the larger move counts.
     let combine = |(a, b): (&f64, &f64)| {
-        let [a, b] = [a, b].map(|z| if z.is_finite() { *z } else { 0.0 });
+        let [a, b] = [a, b].map(finite);
         if a * b < 0.0 && a.abs().max(b.abs()) > UNMIXED {
             a.abs().max(b.abs())
         } else {
             (a + b) / 2f64.sqrt()
         }
     };
-    Some(halves.next()?.statistic.iter().zip(&halves.next()?.statistic).map(combine).collect())
+    let z = match halves.next() {
+        Some(second) => first.statistic.iter().zip(&second.statistic).map(combine).collect(),
+        None => first.statistic.iter().map(finite).collect(),
+    };
+    Some(Control::halves(z, order, first.variable.map.len() / 2))
 }
 
 /// A comparison in which nothing should differ.
 pub(crate) struct Control {
-    z: Vec<f64>,
+    pub z: Vec<f64>,
     order: usize,
     /// How many times its size a hit must exceed the threshold by.
     margin: f64,
 }
 
 impl Control {
-    pub fn halves(z: Vec<f64>, order: usize) -> Self {
-        Self { z, order, margin: DRIFT_MARGIN }
+    /// Under a steady drift, k classes spread √((k² − 1)/3) times as far as two do, for the same move between halves.
+    pub fn halves(z: Vec<f64>, order: usize, classes: usize) -> Self {
+        let classes = classes.min(MOST_CLASSES_IN_MARGIN) as f64;
+        Self { z, order, margin: DRIFT_MARGIN * ((classes * classes - 1.0) / 3.0).sqrt() }
     }
 }
 
@@ -99,8 +128,11 @@ pub(crate) fn explain(findings: &mut [Finding], level: f64, offset: Option<&[f64
     for index in 0..findings.len() {
         let Finding { variable, order, hits, .. } = &findings[index];
         if variable.role == Role::Labels && !hits.is_empty() {
-            let halves =
-                |order| Some(Control::halves(between_halves(findings, &variable.name, order)?, order));
+            let halves = |order| {
+                [&variable.name, &variable.source]
+                    .into_iter()
+                    .find_map(|name| between_halves(findings, name, order))
+            };
             let offset = offset.map(|z| Control { z: z.to_vec(), order: 1, margin: OFFSET_MARGIN });
             let controls: Vec<_> =
                 BTreeSet::from([1, *order]).into_iter().filter_map(halves).chain(offset).collect();
@@ -111,7 +143,7 @@ pub(crate) fn explain(findings: &mut [Finding], level: f64, offset: Option<&[f64
 
 /// Marks the hits that would not be significant without what the controls can account for.
 pub(crate) fn explain_by(finding: &mut Finding, controls: &[Control], level: f64) {
-    let (hits, is_moment) = (&finding.hits, finding.test == "t");
+    let (hits, is_moment) = (&finding.hits, finding.test.is_t_curve());
     let mut allowances = vec![0f64; hits.len()];
     for control in controls {
         let agrees = |sample: usize, z: f64| {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::Array2;
 use sidelight_targets::PublicByte;
 
-use crate::{Candidate, Options, Points, Role, Sensitivity, Summary, Suspect, Test, Variable};
+use crate::{Candidate, Kind, Options, Points, Role, Sensitivity, Summary, Suspect, Test, Variable};
 
 /// Why the samples depend on the variable.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,14 +64,12 @@ pub enum Picture {
 /// The results of one [`Test`].
 #[derive(Clone)]
 pub struct Finding {
-    /// The test's name.
-    pub test: &'static str,
+    /// The test.
+    pub test: Kind,
     /// Its order.
     pub order: usize,
     /// Its variable.
     pub variable: Variable,
-    /// Whether each place is one sample.
-    pub pointwise: bool,
     /// The places that were tested.
     pub hypotheses: usize,
     /// The places that could not be, in order.
@@ -110,7 +108,7 @@ impl Finding {
         self.untestable.sort_unstable_by_key(|run| run.start);
         self.suspects.sort_unstable_by_key(|suspect| suspect.place);
         self.peak = self.peak_place.map(|(place, statistic)| (test.samples(place), statistic));
-        if !self.pointwise {
+        if !self.test.is_pointwise() {
             self.untestable_samples = self
                 .untestable
                 .iter()
@@ -154,8 +152,8 @@ impl Finding {
 /// At each sample, the statistic of greatest size among one source's variables.
 #[derive(Clone, Debug)]
 pub struct Envelope {
-    /// The test's name.
-    pub test: &'static str,
+    /// The test.
+    pub test: Kind,
     /// Its order.
     pub order: usize,
     /// The variables' source.
@@ -177,14 +175,14 @@ impl Ledger {
     pub fn new(tests: &[Box<dyn Test>], samples: usize, options: &Options) -> Self {
         let mut ledger = Self { findings: Vec::new(), envelopes: Vec::new(), envelope_of: Vec::new() };
         for test in tests {
-            let (name, order, variable) = (test.name(), test.order(), test.variable());
+            let (kind, order, variable) = (test.kind(), test.order(), test.variable());
             let is_ours = |envelope: &Envelope| {
-                (envelope.test, envelope.order, &envelope.source) == (name, order, &variable.source)
+                (envelope.test, envelope.order, &envelope.source) == (kind, order, &variable.source)
             };
-            ledger.envelope_of.push((test.is_pointwise() && variable.role != Role::Time).then(|| {
+            ledger.envelope_of.push((kind.is_pointwise() && variable.role != Role::Time).then(|| {
                 ledger.envelopes.iter().position(is_ours).unwrap_or_else(|| {
                     ledger.envelopes.push(Envelope {
-                        test: name,
+                        test: kind,
                         order,
                         source: variable.source.clone(),
                         statistic: vec![f32::NAN; samples],
@@ -199,10 +197,9 @@ impl Ledger {
                 _ => usize::from(options.curves) * test.places(samples),
             };
             ledger.findings.push(Finding {
-                test: name,
+                test: kind,
                 order,
                 variable: variable.clone(),
-                pointwise: test.is_pointwise(),
                 hypotheses: 0,
                 untestable: Vec::new(),
                 untestable_samples: Vec::new(),

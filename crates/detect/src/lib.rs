@@ -7,17 +7,19 @@
 //! 2. corrects all p-values as one family, returning to the few columns whose far tail decides,
 //! 3. sets apart the hits that public data or drift explains.
 
+mod algebra;
 mod columns;
 mod decide;
 mod design;
 mod drift;
 mod finding;
 mod hygiene;
+mod kind;
 mod layout;
 pub mod methods;
 mod options;
+mod outliers;
 mod public;
-mod regression;
 mod run;
 mod scan;
 mod score;
@@ -31,7 +33,9 @@ mod variable;
 pub use design::{Design, Groups};
 pub use finding::{Cause, Envelope, Finding, Hit, Picture};
 pub use hygiene::{NonFinite, Patched, Screening, clipped_columns, fixed_group, misalignment, screen};
+pub use kind::{Extent, Kind, Statistic};
 pub use options::{Candidate, Family, Options, Outcome};
+pub use outliers::outliers;
 pub use run::run;
 pub use scan::Summary;
 pub use sensitivity::Sensitivity;

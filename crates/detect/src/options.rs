@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sidelight_kernels::Processor;
 use sidelight_stats::correction::{Correction, boundary_level};
 
-use crate::{Envelope, Finding, Groups, NonFinite, Screening, Snapshot, Summary};
+use crate::{Envelope, Finding, Groups, Kind, NonFinite, Screening, Snapshot, Summary};
 
 /// How to run the tests.
 #[derive(Clone, Copy)]
@@ -61,8 +61,8 @@ impl Options<'_> {
 /// A hypothesis that one part of the traces suggested, for another to confirm.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Candidate {
-    /// The test's name.
-    pub test: &'static str,
+    /// The test.
+    pub test: Kind,
     /// Its order.
     pub order: usize,
     /// Its variable's name.

@@ -1,19 +1,22 @@
 //! A whole run: screen, scan, correct, explain.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+mod tvla;
 
-use sidelight_stats::correction::{Correction, TVLA_THRESHOLD};
+use std::collections::BTreeSet;
+
+use sidelight_stats::correction::Correction;
 use sidelight_targets::Public;
 use sidelight_traces::{Capture, TraceSet};
 
 use crate::decide::Rule;
 use crate::hygiene::{Patched, Probes, clipped_columns};
 use crate::methods::{Control, Moment};
+use crate::public::Explainer;
 use crate::scan::{Scanned, scan};
 use crate::snapshot::Keeping;
 use crate::{
-    Design, Error, Family, Finding, Groups, Hit, Level, Options, Outcome, Pass, Result, Role, Screening,
-    Snapshot, Test, drift, public,
+    Design, Error, Family, Groups, Hit, Level, Options, Outcome, Pass, Result, Role, Screening, Snapshot,
+    Test, drift, public,
 };
 
 /// p-values are kept up to the level of this many rejections. Only a run with more loses a little power.
@@ -42,6 +45,11 @@ struct Round<'a> {
 ///
 /// A clean capture is read once. Empty or repeated rows cost one more read, and so do samples that are not finite.
 pub fn run(capture: &Capture, options: &Options, choose: Choose) -> Result<Outcome> {
+    // Outside the pool, each parallel step would put this thread to sleep and wake it again.
+    rayon::scope(|_| run_in_pool(capture, options, choose))
+}
+
+fn run_in_pool(capture: &Capture, options: &Options, choose: Choose) -> Result<Outcome> {
     let (raw, mut screening) = (&*capture.traces, Screening::new(capture));
     let probes = Probes::new(raw);
     let mut round = Round::scan(capture, raw, screening.keep.clone(), Some(&probes), options, choose)?;
@@ -77,7 +85,11 @@ pub fn run(capture: &Capture, options: &Options, choose: Choose) -> Result<Outco
     } = round;
     ledger.set_thresholds(&tests, family.level);
     let mut findings = ledger.findings;
-    public::explain(&set, &design.inputs(), &tests, &mut findings, family.level, options)?;
+    let again = |set: &dyn TraceSet| {
+        Ok(Round::again(capture, set, screening.keep.clone(), options, choose)?.scanned.ledger.findings)
+    };
+    Explainer { set: &set, capture, tests: &tests, level: family.level, options }
+        .explain(&mut findings, &again)?;
     drift::explain(&mut findings, family.level, options.offset);
     if matches!(family.correction, Correction::Bh | Correction::By) {
         let members = weights(&tests[..chosen], set.samples()).into_iter().enumerate().collect();
@@ -157,12 +169,14 @@ impl<'a> Round<'a> {
         for Groups { variable, halves } in &design.groups {
             let ours = tests.iter().filter(|test| test.variable().name == variable.name);
             let orders: BTreeSet<_> =
-                ours.filter(|test| test.is_pointwise()).map(|test| test.order()).chain([1]).collect();
+                ours.filter(|test| test.kind().is_pointwise()).map(|test| test.order()).chain([1]).collect();
             let controls = orders.into_iter().flat_map(|order| {
                 halves.iter().flatten().filter_map(move |half| Moment::new(half.clone(), order))
             });
             tests.extend(controls.map(|control| Box::new(control) as Box<dyn Test>));
         }
+        let unmixed = design.unmixed.iter().filter_map(|halves| Moment::new(halves.clone(), 1));
+        tests.extend(unmixed.map(|control| Box::new(control) as Box<dyn Test>));
         levels.resize(tests.len(), Level::new(first, first));
         for text in [Public::Plaintext, Public::Ciphertext].into_iter().filter(|_| options.public_controls) {
             tests.extend(
@@ -185,17 +199,26 @@ impl<'a> Round<'a> {
         Ok(Self { design, tests, chosen, levels, planned, traces, scanned, snapshot })
     }
 
+    /// Runs and decides the chosen tests once more, on other rows or samples.
+    fn again(
+        capture: &'a Capture,
+        set: &dyn TraceSet,
+        keep: Vec<bool>,
+        options: &Options,
+        choose: Choose,
+    ) -> Result<Self> {
+        let options = Options { curves: false, public_controls: false, snapshot: None, ..*options };
+        let mut round = Self::scan(capture, set, keep, None, &options, choose)?;
+        round.decide(set, &options)?;
+        Ok(round)
+    }
+
     /// Runs the tests that join samples, and settles which places count as tested.
     fn conclude(&mut self, set: &dyn TraceSet, options: &Options) -> Result<()> {
         let Scanned { ledger, summaries, populations, .. } = &mut self.scanned;
-        let controls =
-            ledger.findings.iter().filter(|finding| matches!(finding.variable.role, Role::Public(_)));
-        let public: BTreeSet<_> =
-            controls.flat_map(|control| &control.suspects).map(|found| found.place).collect();
-        let public = Vec::from_iter(public);
         for (index, test) in self.tests.iter().enumerate() {
             let (summary, level) = (&summaries[populations[index]], self.levels[index]);
-            let pass = Pass { set, summary, level, public: &public, options };
+            let pass = Pass { set, summary, level, options };
             ledger.findings[index].picture =
                 test.conclude(&pass, &mut |points| ledger.record(index, points))?;
             ledger.findings[index].settle(&**test, summary, level.first);
@@ -221,7 +244,7 @@ impl<'a> Round<'a> {
             .collect();
         // With its direction fixed, a two-sided p-value counts half.
         for (weight, test) in weights.iter_mut().zip(tests) {
-            *weight *= if options.only.is_some() && test.is_two_sided() { 2.0 } else { 1.0 };
+            *weight *= if options.only.is_some() && test.kind().is_two_sided() { 2.0 } else { 1.0 };
         }
         let whole = sizes.iter().sum::<f64>().max(1.0);
         let (correction, alpha) = options.procedure(self.planned, whole.round() as usize, self.traces);
@@ -263,49 +286,5 @@ impl<'a> Round<'a> {
             planned: self.planned,
             level: correction.first_level(alpha, whole.round() as usize),
         })
-    }
-
-    /// Replaces the hits by those that TVLA's threshold finds in both halves of the traces, with the same sign.
-    fn confirm_in_halves(&mut self, set: &dyn TraceSet, options: &Options, choose: Choose) -> Result<()> {
-        let (later, options) = (
-            self.design.later_half(),
-            Options { curves: false, public_controls: false, snapshot: None, ..*options },
-        );
-        let mut halves = Vec::new();
-        for side in [false, true] {
-            let keep =
-                self.design.all.iter().zip(&later).map(|(&kept, &later)| kept && later == side).collect();
-            let mut half = Round::scan(self.design.capture, set, keep, None, &options, choose)?;
-            half.decide(set, &options)?;
-            let beyond = |mut finding: Finding| {
-                if finding.test == "t" {
-                    let suspects =
-                        finding.suspects.iter().filter(|found| found.statistic.abs() > TVLA_THRESHOLD);
-                    finding.hits = suspects.copied().map(Hit::at_sample).collect();
-                }
-                ((finding.test, finding.order, finding.variable.name), finding.hits)
-            };
-            halves.push(
-                half.scanned
-                    .ledger
-                    .findings
-                    .into_iter()
-                    .take(half.chosen)
-                    .map(beyond)
-                    .collect::<HashMap<_, _>>(),
-            );
-        }
-        for finding in &mut self.scanned.ledger.findings[..self.chosen] {
-            let key = (finding.test, finding.order, finding.variable.name.clone());
-            let [earlier, later] = [0, 1].map(|side| halves[side].remove(&key).unwrap_or_default());
-            let repeated: HashSet<_> =
-                later.into_iter().map(|hit| (hit.samples, hit.statistic > 0.0)).collect();
-            let whole: HashMap<_, _> = finding.hits.drain(..).map(|hit| (hit.samples.clone(), hit)).collect();
-            let confirmed = earlier
-                .into_iter()
-                .filter(|hit| repeated.contains(&(hit.samples.clone(), hit.statistic > 0.0)));
-            finding.hits = confirmed.map(|hit| whole.get(&hit.samples).cloned().unwrap_or(hit)).collect();
-        }
-        Ok(())
     }
 }

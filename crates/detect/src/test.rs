@@ -3,15 +3,15 @@
 use sidelight_stats::distribution::normal;
 use sidelight_traces::{Result, TraceSet};
 
-use crate::{Options, Picture, Sensitivity, Summary, Tile, Variable};
+use crate::{Kind, Options, Picture, Sensitivity, Summary, Tile, Variable};
 
 /// One kind of test of one variable at one order: a hypothesis at each of its *places*.
 ///
 /// A place is a sample, unless the test joins several. A test at each sample implements [`Test::scan`];
 /// one that joins samples implements [`Test::conclude`].
 pub trait Test: Send + Sync {
-    /// The name in flags and results.
-    fn name(&self) -> &'static str;
+    /// Its name, and what its results mean.
+    fn kind(&self) -> Kind;
 
     /// What the samples might depend on.
     fn variable(&self) -> &Variable;
@@ -32,16 +32,6 @@ pub trait Test: Send + Sync {
     /// The samples that a place stands for.
     fn samples(&self, place: usize) -> Vec<usize> {
         vec![place]
-    }
-
-    /// Whether each place is one sample.
-    fn is_pointwise(&self) -> bool {
-        true
-    }
-
-    /// Whether the statistic has a sign, and its p-value counts both.
-    fn is_two_sided(&self) -> bool {
-        false
     }
 
     /// Whether the test sees only differences of means, so that a regression can stand in for it.
@@ -178,8 +168,6 @@ pub struct Pass<'a> {
     pub summary: &'a Summary,
     /// Which p-values matter.
     pub level: Level,
-    /// The samples at which public data shows, in order.
-    pub public: &'a [usize],
     /// The run's resources.
     pub options: &'a Options<'a>,
 }

@@ -51,8 +51,8 @@ impl Partition {
     }
 
     /// The partition of traces that are gone.
-    pub fn of_counts(counts: Vec<f64>) -> Arc<Self> {
-        Arc::new(Self { codes: Codes::Bytes(Vec::new()), population: Arc::default(), counts })
+    pub fn of_counts(counts: Vec<f64>, population: &Population) -> Arc<Self> {
+        Arc::new(Self { codes: Codes::Bytes(Vec::new()), population: population.clone(), counts })
     }
 
     /// Each row's class, or [`LEFT_OUT`].
@@ -97,7 +97,7 @@ pub struct Variable {
     /// The traces in each class.
     pub counts: Vec<f64>,
     /// The name of each class, or none if they are known by number.
-    pub class_names: Vec<String>,
+    pub class_names: Arc<[String]>,
     /// The number that each class stands for.
     pub values: Option<Vec<f64>>,
     pub(crate) partition: Arc<Partition>,
@@ -115,7 +115,7 @@ impl Variable {
             byte,
             role,
             counts,
-            class_names: Vec::new(),
+            class_names: Arc::default(),
             values: None,
             partition,
             map,
@@ -144,7 +144,7 @@ impl Variable {
             byte: self.byte,
             role: self.role.clone(),
             counts,
-            class_names: Vec::new(),
+            class_names: Arc::default(),
             values: None,
             partition: self.partition.clone(),
             map,
@@ -172,6 +172,15 @@ impl Variable {
                 Partition::new(classes, codes, &population),
             )
         }
+    }
+
+    /// The same variable over a partition that has no other traces than its own.
+    pub(crate) fn without_strangers(&self) -> Self {
+        if !self.is_partial() {
+            return self.clone();
+        }
+        let (class_names, values) = (self.class_names.clone(), self.values.clone());
+        Self { class_names, values, ..self.refined(self.counts.len(), |_, class| class) }
     }
 
     /// The number of a class: its value, or else its index.
@@ -214,8 +223,8 @@ impl Variable {
         self.derive(&format!("={} vs {}", class_names[0], class_names[1]), 2, side).named(class_names)
     }
 
-    pub(crate) fn named(self, class_names: Vec<String>) -> Self {
-        Self { class_names, ..self }
+    pub(crate) fn named(self, class_names: impl Into<Arc<[String]>>) -> Self {
+        Self { class_names: class_names.into(), ..self }
     }
 
     /// The traces that have a class.

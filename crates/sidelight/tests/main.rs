@@ -1,4 +1,5 @@
 //! Tests of the Rust API. The command line's are in the repository's `tests` folder.
 
+mod assurance;
 mod learning;
 mod state;

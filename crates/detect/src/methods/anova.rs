@@ -1,11 +1,13 @@
 //! The F-test of equal class means, from which SNR and NICV follow.
 
+use std::cell::LazyCell;
+
 use sidelight_kernels::vectorized;
 use sidelight_stats::distribution::{chi_square, fisher};
 use sidelight_stats::permutation::bennett;
 
 use super::tails::{normalised_sums, variance_ratio};
-use crate::{Level, Needs, Points, Test, Tile, Variable};
+use crate::{Extent, Kind, Level, Needs, Points, Statistic, Test, Tile, Variable};
 
 /// Compares the score's mean among any number of classes. The statistic is F.
 pub struct Anova {
@@ -20,15 +22,14 @@ pub struct Anova {
 impl Anova {
     /// For a variable of two classes or more.
     pub fn new(variable: Variable, order: usize) -> Option<Self> {
-        let occupied: Vec<_> =
+        (variable.occupied() > 1).then(|| Self::of_any(variable, order))
+    }
+
+    /// With one class, the statistic is NaN.
+    pub(crate) fn of_any(variable: Variable, order: usize) -> Self {
+        let occupied =
             variable.counts.iter().copied().enumerate().filter(|&(_, count)| count > 0.0).collect();
-        (occupied.len() > 1).then(|| Self {
-            freedom: Self::freedom(&variable),
-            variable,
-            order,
-            occupied,
-            critical: Default::default(),
-        })
+        Self { freedom: Self::freedom(&variable), variable, order, occupied, critical: Default::default() }
     }
 
     /// The degrees of freedom between and within the classes that have traces.
@@ -44,8 +45,8 @@ impl Anova {
 }
 
 impl Test for Anova {
-    fn name(&self) -> &'static str {
-        "anova"
+    fn kind(&self) -> Kind {
+        Kind { name: "anova", symbol: "F", statistic: Statistic::VarianceRatio, extent: Extent::Sample }
     }
 
     fn variable(&self) -> &Variable {
@@ -74,28 +75,36 @@ impl Test for Anova {
 
     fn scan(&self, tile: &Tile, level: Level) -> Option<Points> {
         let ([between, within], places) = (self.freedom, tile.columns.len());
-        if within < 1.0 {
+        if between < 1.0 || within < 1.0 {
             return Some(Points::new(tile.columns.start, vec![f64::NAN; places], |_, _| None));
         }
-        let (sums, score) = (tile.sums(&self.variable, self.order), tile.score(&self.variable, self.order));
-        let (mut explained, mut class_sums, traces) =
-            (vec![0.0; places], vec![0.0; places], between + within + 1.0);
-        vectorized(
-            #[inline(always)]
-            || {
-                for &(class, count) in &self.occupied {
-                    score.sum_into(&mut class_sums, count, &sums, class);
-                    let weight = (count * traces).recip();
-                    explained
-                        .iter_mut()
-                        .zip(&class_sums)
-                        .for_each(|(explained, sum)| *explained += weight * sum * sum);
-                }
-            },
-        );
-        let critical = *self
-            .critical
-            .get_or_init(|| if level.ln_p < 0.0 { fisher::isf_ln(level.ln_p, between, within) } else { 0.0 });
+        let (score, traces) = (tile.score(&self.variable, self.order), between + within + 1.0);
+        let sums = LazyCell::new(|| tile.sums(&self.variable, self.order));
+        let class_by_class = || {
+            let (mut explained, mut class_sums) = (vec![0.0; places], vec![0.0; places]);
+            vectorized(
+                #[inline(always)]
+                || {
+                    for &(class, count) in &self.occupied {
+                        score.sum_into(&mut class_sums, count, &sums, class);
+                        let weight = (count * traces).recip();
+                        explained
+                            .iter_mut()
+                            .zip(&class_sums)
+                            .for_each(|(explained, sum)| *explained += weight * sum * sum);
+                    }
+                },
+            );
+            explained
+        };
+        let explained = (self.order == 1)
+            .then(|| tile.explained(&self.variable))
+            .flatten()
+            .unwrap_or_else(class_by_class);
+        let critical = *self.critical.get_or_init(|| match level.z {
+            z if z.is_normal() => fisher::isf_ln(level.ln_p, between, within),
+            all_or_none => all_or_none,
+        });
         // Shrunk by Bennett's inequality, each class's sum has a normal's exponent, and their squares a χ²'s.
         let bound = |column| {
             let largest = score.largest(column);

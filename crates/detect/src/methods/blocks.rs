@@ -26,7 +26,7 @@ pub struct Blocks {
     /// The first group's blocks, the second's, and then each group's leftover traces.
     dealt: Variable,
     blocks: [usize; 2],
-    class_names: Vec<String>,
+    class_names: std::sync::Arc<[String]>,
     /// Each row picks the smaller group's blocks: first as they are, then at random.
     picks: Arc<Array2<u32>>,
 }

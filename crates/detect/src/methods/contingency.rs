@@ -84,6 +84,7 @@ pub struct ChiSquare(Contingency);
 
 impl ShapeStatistic for ChiSquare {
     const NAME: &'static str = "chi2";
+    const SYMBOL: &'static str = "χ²";
 
     fn new(counts: &[f64]) -> Option<Self> {
         Contingency::new(counts).map(Self)
@@ -101,6 +102,7 @@ pub struct DiscreteInformation(Contingency);
 
 impl ShapeStatistic for DiscreteInformation {
     const NAME: &'static str = "dmi";
+    const SYMBOL: &'static str = "MI";
 
     fn new(counts: &[f64]) -> Option<Self> {
         Contingency::new(counts).map(Self)

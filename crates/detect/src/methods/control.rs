@@ -4,8 +4,8 @@ use ndarray::{Array1, Array2, ArrayView2, Axis};
 use sidelight_stats::distribution::fisher;
 
 use super::tails::{normalised_sums, variance_ratio};
-use crate::regression::{centred_bits, product, whitening};
-use crate::{Level, Needs, Points, Test, Tile, Variable};
+use crate::algebra::{centred_bits, product, whitening};
+use crate::{Extent, Kind, Level, Needs, Points, Statistic, Test, Tile, Variable};
 
 /// Bits split the traces about evenly, so with this many the F tail holds as it is.
 const MANY_TRACES: f64 = 2000.0;
@@ -42,8 +42,8 @@ impl Control {
 }
 
 impl Test for Control {
-    fn name(&self) -> &'static str {
-        "control"
+    fn kind(&self) -> Kind {
+        Kind { name: "control", symbol: "F", statistic: Statistic::Control, extent: Extent::Sample }
     }
 
     fn variable(&self) -> &Variable {

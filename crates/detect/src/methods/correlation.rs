@@ -6,7 +6,7 @@ use sidelight_stats::distribution::student;
 use sidelight_stats::permutation::Terms;
 
 use super::tails::{permuted, variance_ratio};
-use crate::{Level, Needs, Points, Sensitivity, Test, Tile, Variable};
+use crate::{Extent, Kind, Level, Needs, Points, Sensitivity, Statistic, Test, Tile, Variable};
 
 /// The permutation tail costs the square of the number of classes.
 const MOST_CLASSES: usize = 9;
@@ -37,8 +37,8 @@ pub(super) fn ln_tail(correlation: f64, traces: f64) -> f64 {
 }
 
 impl Test for Correlation {
-    fn name(&self) -> &'static str {
-        "rho"
+    fn kind(&self) -> Kind {
+        Kind { name: "rho", symbol: "r", statistic: Statistic::Correlation, extent: Extent::Sample }
     }
 
     fn variable(&self) -> &Variable {
@@ -47,10 +47,6 @@ impl Test for Correlation {
 
     fn order(&self) -> usize {
         self.order
-    }
-
-    fn is_two_sided(&self) -> bool {
-        true
     }
 
     fn needs(&self) -> Needs<'_> {

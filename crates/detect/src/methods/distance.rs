@@ -34,6 +34,7 @@ impl DistanceCorrelation {
 
 impl ShapeStatistic for DistanceCorrelation {
     const NAME: &'static str = "dcor";
+    const SYMBOL: &'static str = "dCor";
 
     fn new(counts: &[f64]) -> Option<Self> {
         counts.try_into().ok().map(Self)

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use sidelight_stats::distribution::normal;
 
 use super::blocks::{Blocks, TIE};
-use crate::{Level, Needs, Pass, Picture, Points, Result, Test, Tile, Variable};
+use crate::{Extent, Kind, Level, Needs, Pass, Picture, Points, Result, Statistic, Test, Tile, Variable};
 
 /// Higher criticism counts the z-scores beyond each multiple of this.
 const STEP: f32 = 0.125;
@@ -72,8 +72,10 @@ impl Global {
 }
 
 impl Test for Global {
-    fn name(&self) -> &'static str {
-        if self.combination == Combination::Squares { "d" } else { "hc" }
+    fn kind(&self) -> Kind {
+        let (name, symbol) =
+            if self.combination == Combination::Squares { ("d", "mean z²") } else { ("hc", "HC") };
+        Kind { name, symbol, statistic: Statistic::Distance, extent: Extent::Trace }
     }
 
     fn variable(&self) -> &Variable {
@@ -94,10 +96,6 @@ impl Test for Global {
 
     fn samples(&self, _: usize) -> Vec<usize> {
         (0..self.samples).collect()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        false
     }
 
     fn ln_p_floor(&self) -> f64 {

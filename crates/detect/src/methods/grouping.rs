@@ -6,12 +6,12 @@ use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 use sidelight_kernels::{CrossProducts, ProductRequest, spans};
 
-use crate::regression::whitening;
+use crate::algebra::whitening;
 use crate::variable::Population;
 use crate::{Error, Pass, Result, Variable};
 
 /// Small blocks are multiplied several at a time, in windows about this wide.
-const WINDOW: usize = 128;
+const WINDOW: usize = 256;
 /// Beyond this, factorising one matrix takes many minutes.
 const MOST_JOINT_SAMPLES: usize = 8192;
 
@@ -70,11 +70,8 @@ impl SampleGroups {
         }
         let (labels, scale): (Vec<u32>, _) =
             (population.iter().map(|&kept| u32::from(!kept)).collect(), pass.summary.scale());
-        let width = if let Division::Blocks(size) = self.division {
-            size * (WINDOW / size).max(1)
-        } else {
-            self.samples
-        };
+        let block = if let Division::Blocks(size) = self.division { Some(size) } else { None };
+        let width = block.map_or(self.samples, |size| size * if size > 64 { 1 } else { WINDOW / size });
         let mut groups = Vec::new();
         (pass.options.start)("Correlating samples", self.samples as u64);
         for window in spans(0..self.samples, width) {
@@ -88,9 +85,10 @@ impl SampleGroups {
                 squares: false,
                 precise: true,
             };
-            let correlation =
-                CrossProducts::compute(pass.set, &request, pass.options.processor)?.sums.remove_axis(Axis(0))
-                    / variable.traces();
+            // The smallest blocks would not fill a register.
+            let block = block.map(|size| size * 8usize.div_ceil(size));
+            let products = CrossProducts::compute_blocks(pass.set, &request, pass.options.processor, block)?;
+            let correlation = products.sums.remove_axis(Axis(0)) / variable.traces();
             let members = match self.division {
                 Division::Blocks(size) => spans(0..window.len(), size).map(Vec::from_iter).collect(),
                 Division::Clusters(_) => clusters(correlation.view(), self.count()),

@@ -5,7 +5,7 @@ use rand::seq::SliceRandom;
 
 use super::tails::{Random, permuted};
 use super::welch::Welch;
-use crate::{Needs, Pass, Picture, Points, Result, Test, Variable};
+use crate::{Extent, Kind, Needs, Pass, Picture, Points, Result, Statistic, Test, Variable};
 
 /// Given the training rows, their groups, and the held-out rows, gives each of those a score.
 pub type Scorer = Box<dyn Fn(&Pass, &[usize], &[u8], &[usize]) -> Result<Vec<f64>> + Send + Sync>;
@@ -28,16 +28,12 @@ impl HeldOut {
 }
 
 impl Test for HeldOut {
-    fn name(&self) -> &'static str {
-        "learned"
+    fn kind(&self) -> Kind {
+        Kind { name: "learned", symbol: "t", statistic: Statistic::LearntDifference, extent: Extent::Trace }
     }
 
     fn variable(&self) -> &Variable {
         &self.variable
-    }
-
-    fn is_two_sided(&self) -> bool {
-        true
     }
 
     fn needs(&self) -> Needs<'_> {
@@ -50,10 +46,6 @@ impl Test for HeldOut {
 
     fn samples(&self, _: usize) -> Vec<usize> {
         (0..self.samples).collect()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        false
     }
 
     fn conclude(&self, pass: &Pass, take: &mut dyn FnMut(Points)) -> Result<Option<Picture>> {

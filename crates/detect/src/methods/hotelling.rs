@@ -12,8 +12,8 @@ use sidelight_stats::permutation::Terms;
 
 use super::grouping::{Group, SampleGroups};
 use super::tails::{normalise, variance_ratio};
-use crate::regression::{product, whitening};
-use crate::{Level, Needs, Pass, Picture, Points, Result, Test, Tile, Variable};
+use crate::algebra::{product, whitening};
+use crate::{Extent, Kind, Level, Needs, Pass, Picture, Points, Result, Statistic, Test, Tile, Variable};
 
 /// Compares two groups' mean vectors. The statistic is T², and a hit implicates all the samples of its group.
 pub struct Hotelling {
@@ -28,11 +28,7 @@ impl Hotelling {
     /// For a variable of two groups.
     pub fn new(variable: Variable, division: &Arc<SampleGroups>) -> Option<Self> {
         let terms = Terms::new(&variable.counts, &[1.0, 0.0]).filter(|_| variable.counts.len() == 2)?;
-        let variable = if variable.is_partial() {
-            variable.refined(2, |_, group| group).named(variable.class_names)
-        } else {
-            variable
-        };
+        let variable = variable.without_strangers();
         Some(Self {
             variable,
             terms,
@@ -51,8 +47,8 @@ impl Hotelling {
 }
 
 impl Test for Hotelling {
-    fn name(&self) -> &'static str {
-        "hotelling"
+    fn kind(&self) -> Kind {
+        Kind { name: "hotelling", symbol: "T²", statistic: Statistic::Distance, extent: Extent::Group }
     }
 
     fn variable(&self) -> &Variable {
@@ -69,10 +65,6 @@ impl Test for Hotelling {
 
     fn samples(&self, place: usize) -> Vec<usize> {
         self.groups.get().expect("the test has concluded")[place].members.clone()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        false
     }
 
     fn ln_p_floor(&self) -> f64 {

@@ -113,6 +113,7 @@ impl ContinuousInformation {
 
 impl ShapeStatistic for ContinuousInformation {
     const NAME: &'static str = "cmi";
+    const SYMBOL: &'static str = "MI";
 
     fn new(counts: &[f64]) -> Option<Self> {
         let counts = <[f64; 2]>::try_from(counts).ok()?.map(|count| count as u64);

@@ -12,6 +12,7 @@ pub struct KolmogorovSmirnov([f64; 2]);
 
 impl ShapeStatistic for KolmogorovSmirnov {
     const NAME: &'static str = "ks";
+    const SYMBOL: &'static str = "D";
 
     fn new(counts: &[f64]) -> Option<Self> {
         counts.try_into().ok().map(Self)

@@ -9,7 +9,7 @@ use super::tails::permuted;
 use super::welch::Welch;
 use crate::score::shift_sums;
 use crate::tile::PowerSums;
-use crate::{Level, Needs, Points, Suspect, Test, Tile, Variable};
+use crate::{Extent, Kind, Level, Needs, Points, Statistic, Suspect, Test, Tile, Variable};
 
 /// Compares one moment of two groups. The statistic is the first group's less the second's.
 pub struct Moment {
@@ -60,8 +60,8 @@ impl Moment {
 }
 
 impl Test for Moment {
-    fn name(&self) -> &'static str {
-        "t"
+    fn kind(&self) -> Kind {
+        Kind { name: "t", symbol: "t", statistic: Statistic::Difference, extent: Extent::Sample }
     }
 
     fn variable(&self) -> &Variable {
@@ -70,10 +70,6 @@ impl Test for Moment {
 
     fn order(&self) -> usize {
         self.order
-    }
-
-    fn is_two_sided(&self) -> bool {
-        true
     }
 
     fn needs(&self) -> Needs<'_> {

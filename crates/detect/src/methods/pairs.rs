@@ -9,7 +9,7 @@ use sidelight_kernels::{CrossProducts, ProductRequest, spans};
 use super::tails::permuted;
 use super::tuples::centred_product;
 use super::welch::Welch;
-use crate::{Needs, Pass, Picture, Points, Result, Summary, Test, Variable};
+use crate::{Extent, Kind, Needs, Pass, Picture, Points, Result, Statistic, Summary, Test, Variable};
 
 /// The side of the picture, in cells.
 const CELLS: usize = 256;
@@ -85,8 +85,8 @@ impl Pairs {
 }
 
 impl Test for Pairs {
-    fn name(&self) -> &'static str {
-        "pairs"
+    fn kind(&self) -> Kind {
+        Kind { name: "pairs", symbol: "t", statistic: Statistic::Difference, extent: Extent::Pair }
     }
 
     fn variable(&self) -> &Variable {
@@ -95,10 +95,6 @@ impl Test for Pairs {
 
     fn order(&self) -> usize {
         2
-    }
-
-    fn is_two_sided(&self) -> bool {
-        true
     }
 
     fn needs(&self) -> Needs<'_> {
@@ -116,10 +112,6 @@ impl Test for Pairs {
             (first, end) = if self.before(middle) <= place { (middle, end) } else { (first, middle) };
         }
         vec![first, self.partners(first).start + place - self.before(first)]
-    }
-
-    fn is_pointwise(&self) -> bool {
-        false
     }
 
     fn ln_p_floor(&self) -> f64 {

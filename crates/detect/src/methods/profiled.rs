@@ -8,7 +8,7 @@ use sidelight_stats::permutation::Terms;
 
 use super::correlation::ln_tail;
 use super::tails::{normalise, scores};
-use crate::{Level, Needs, Points, Test, Tile, Variable};
+use crate::{Extent, Kind, Level, Needs, Points, Statistic, Test, Tile, Variable};
 
 /// Correlates held-out traces with profiled class means. The statistic is r, and only a positive one counts.
 pub struct Profiled {
@@ -42,8 +42,8 @@ impl Profiled {
 }
 
 impl Test for Profiled {
-    fn name(&self) -> &'static str {
-        "rho"
+    fn kind(&self) -> Kind {
+        Kind { name: "rho", symbol: "r", statistic: Statistic::LearntCorrelation, extent: Extent::Sample }
     }
 
     fn variable(&self) -> &Variable {

@@ -4,12 +4,14 @@ use ndarray::{Array2, ArrayView2};
 use sidelight_kernels::Bins;
 use sidelight_traces::SampleType;
 
-use crate::{Level, Needs, Points, Suspect, Test, Tile, Variable};
+use crate::{Extent, Kind, Level, Needs, Points, Statistic, Suspect, Test, Tile, Variable};
 
 /// A statistic of the classes' histograms, with a p-value that holds in the far tail.
 pub trait ShapeStatistic: Send + Sync + Sized {
     /// The name in flags and results.
     const NAME: &'static str;
+    /// The statistic's letter in reports.
+    const SYMBOL: &'static str;
 
     /// For classes of these sizes, if the statistic applies.
     fn new(counts: &[f64]) -> Option<Self>;
@@ -55,8 +57,8 @@ pub(super) fn two_groups<'a>(table: ArrayView2<'a, u32>) -> impl Iterator<Item =
 }
 
 impl<S: ShapeStatistic> Test for Shape<S> {
-    fn name(&self) -> &'static str {
-        S::NAME
+    fn kind(&self) -> Kind {
+        Kind { name: S::NAME, symbol: S::SYMBOL, statistic: Statistic::Shape, extent: Extent::Sample }
     }
 
     fn variable(&self) -> &Variable {

@@ -3,7 +3,7 @@
 use super::tails::permuted;
 use super::welch::Welch;
 use crate::columns::look_at;
-use crate::{Needs, Pass, Picture, Points, Result, Test, Variable};
+use crate::{Extent, Kind, Needs, Pass, Picture, Points, Result, Statistic, Test, Variable};
 
 /// The product of columns, each centred on its mean over the variable's traces.
 pub(super) fn centred_product(variable: &Variable, columns: &[&[f64]]) -> Vec<f64> {
@@ -33,8 +33,8 @@ impl Tuples {
 }
 
 impl Test for Tuples {
-    fn name(&self) -> &'static str {
-        "tuples"
+    fn kind(&self) -> Kind {
+        Kind { name: "tuples", symbol: "t", statistic: Statistic::Difference, extent: Extent::Tuple }
     }
 
     fn variable(&self) -> &Variable {
@@ -43,10 +43,6 @@ impl Test for Tuples {
 
     fn order(&self) -> usize {
         self.tuples[0].len()
-    }
-
-    fn is_two_sided(&self) -> bool {
-        true
     }
 
     fn needs(&self) -> Needs<'_> {
@@ -59,10 +55,6 @@ impl Test for Tuples {
 
     fn samples(&self, place: usize) -> Vec<usize> {
         self.tuples[place].clone()
-    }
-
-    fn is_pointwise(&self) -> bool {
-        false
     }
 
     fn ln_p_floor(&self) -> f64 {

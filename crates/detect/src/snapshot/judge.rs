@@ -77,7 +77,11 @@ pub fn judge(
         if snapshot.timing.is_uneven(&snapshot.counts) {
             finding.hits.iter_mut().for_each(|hit| hit.cause = Cause::Drift);
         } else if !halves.is_empty() {
-            drift::explain_by(finding, &[drift::Control::halves(halves.clone(), 1)], family.level);
+            drift::explain_by(
+                finding,
+                &[drift::Control::halves(halves.clone(), 1, snapshot.counts.len())],
+                family.level,
+            );
         }
     }
     if matches!(correction, Correction::Bh | Correction::By) {

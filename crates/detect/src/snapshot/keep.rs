@@ -7,9 +7,12 @@ use sidelight_targets::{Public, PublicByte};
 use sidelight_traces::SampleType;
 
 use super::{Loads, Snapshot, Timing};
-use crate::regression::{bit_table, centred_bits, product};
+use crate::algebra::{bit_table, centred_bits, product};
 use crate::variable::LEFT_OUT;
-use crate::{Design, Error, Finding, Level, Needs, Points, Result, Test, Tile, Variable, drift};
+use crate::{
+    Design, Error, Extent, Finding, Kind, Level, Needs, Points, Result, Statistic, Test, Tile, Variable,
+    drift,
+};
 
 /// A snapshot that is being filled.
 pub(crate) struct Keeping(Arc<Mutex<Snapshot>>);
@@ -55,7 +58,7 @@ impl Keeping {
             snapshot.make_exact();
         }
         if let Some(halves) = drift::between_halves(findings, &snapshot.variable, 1) {
-            snapshot.timing = Timing::of_unmixed(snapshot.traces(), &halves);
+            snapshot.timing = Timing::of_unmixed(snapshot.traces(), &halves.z);
         }
         snapshot.regroup(&snapshot.classes_with(&snapshot));
         snapshot
@@ -120,8 +123,8 @@ fn loads(design: &mut Design, variable: &Variable) -> (Option<Loads>, PublicBits
 }
 
 impl Test for Copier {
-    fn name(&self) -> &'static str {
-        "snapshot"
+    fn kind(&self) -> Kind {
+        Kind { name: "snapshot", symbol: "", statistic: Statistic::Distance, extent: Extent::Trace }
     }
 
     fn variable(&self) -> &Variable {
@@ -138,10 +141,6 @@ impl Test for Copier {
 
     fn places(&self, _: usize) -> usize {
         0
-    }
-
-    fn is_pointwise(&self) -> bool {
-        false
     }
 
     fn scan(&self, tile: &Tile, _: Level) -> Option<Points> {

@@ -42,10 +42,13 @@ impl Timing {
         }
     }
 
-    /// Whether two groups' shares changed from part to part. No sum then tells a leak from drift between the parts.
+    /// Whether the classes' shares changed from part to part. No sum then tells a leak from drift between the parts.
     pub fn is_uneven(&self, counts: &[u64]) -> bool {
-        let &[first, second] = counts else { return false };
-        let variance = first as f64 * second as f64 / ((first + second) as f64).powi(2);
-        self.freedom > 0 && chi_square::ln_sf(self.scatter / variance, self.freedom as f64) < UNEVEN.ln()
+        let (share, freedom) = (counts[0] as f64 / counts.iter().sum::<u64>() as f64, self.freedom as f64);
+        let statistic = self.scatter / (share * (1.0 - share));
+        // One class among many is too rare in small parts for the χ² tail.
+        (counts.len() == 2 || statistic > 4.0 * freedom + 30.0)
+            && freedom > 0.0
+            && chi_square::ln_sf(statistic, freedom) < UNEVEN.ln()
     }
 }

@@ -76,6 +76,10 @@ fn summary<'a>(plan: &Planned, analysis: &Analysis) -> Section<'a> {
         Unknown::Alpha => format!("± {} in α", significant(error, 2)),
     });
     let corrected = match (family.hypotheses, family.correction) {
+        (tests, _) if run.stop_early || run.two_stage.is_some() => {
+            let rule = if run.stop_early { "stopping boundary" } else { "two stages" };
+            format!("{}, {rule}, α = {}", plural(tests, "test"), real(analysis.alpha))
+        }
         (1, correction) if correction != Correction::Tvla => {
             format!("one test at α = {}", real(analysis.alpha))
         }

@@ -1,7 +1,7 @@
 //! How large a leak could have been missed.
 
 use serde::Serialize;
-use sidelight_detect::{Cause, Finding, Outcome, Sensitivity};
+use sidelight_detect::{Cause, Finding, Outcome, Sensitivity, Statistic};
 use sidelight_stats::correction::{Correction, boundary_level};
 use sidelight_stats::distribution::{normal, student};
 use sidelight_stats::{power, root};
@@ -33,6 +33,11 @@ impl Assurance {
     }
 }
 
+/// The level that a lone leak must reach at so many traces: the boundary's among `planned` hypotheses, if the run has one.
+pub(super) fn level_at(run: &Run, planned: usize, traces: f64, fixed: f64) -> f64 {
+    if run.stop_early { boundary_level(run.alpha / planned as f64, traces, run.effect) } else { fixed }
+}
+
 /// The tests with an effect size, under the procedure that really ran.
 pub(super) struct Procedure<'a> {
     pub run: &'a Run,
@@ -56,6 +61,18 @@ impl Procedure<'_> {
         )
     }
 
+    /// The chance that the weakest hypothesis finds one of the run's leaks, with `scale` times the traces.
+    pub fn power(&self, scale: f64) -> Option<f64> {
+        let power = |weakest: &&Sensitivity| {
+            weakest.power((self.level)(scale), self.run.effect, scale / self.repeats()).powf(self.repeats())
+        };
+        self.weakest
+            .iter()
+            .map(power)
+            .reduce(f64::min)
+            .map(|each| 1.0 - (1.0 - each).powf(self.run.leaks as f64))
+    }
+
     /// How many times the traces would give the stated power.
     pub fn scale_needed(&self) -> Option<f64> {
         let needed = |scale: f64, weakest: &&Sensitivity| {
@@ -70,21 +87,13 @@ impl Procedure<'_> {
     }
 
     pub fn assurance(&self, traces: usize) -> Assurance {
-        let power = |weakest: &&Sensitivity| {
-            weakest.power((self.level)(1.0), self.run.effect, self.repeats().recip()).powf(self.repeats())
-        };
         Assurance {
             detectable_effect: self
                 .weakest
                 .iter()
                 .map(|weakest| self.detectable(weakest, 1.0))
                 .reduce(f64::max),
-            power_at_effect: self
-                .weakest
-                .iter()
-                .map(power)
-                .reduce(f64::min)
-                .map(|each| 1.0 - (1.0 - each).powf(self.run.leaks as f64)),
+            power_at_effect: self.power(1.0),
             traces_needed: self.scale_needed().map(|scale| (scale * traces as f64).ceil() as u64),
             effect_bound: None,
         }
@@ -94,12 +103,10 @@ impl Procedure<'_> {
 pub(super) fn assess(run: &Run, outcome: &Outcome) -> Assurance {
     let (Outcome { family, traces, .. }, findings) = (outcome, &outcome.findings[..outcome.chosen]);
     let weakest = findings.iter().filter_map(|finding| finding.weakest.as_ref()).collect();
-    let boundary = |level: f64, scale: f64| boundary_level(level, scale * *traces as f64, run.effect);
-    let level = |scale| {
-        if run.stop_early { boundary(run.alpha / family.planned as f64, scale) } else { family.level }
-    };
+    let level = |scale: f64| level_at(run, family.planned, scale * *traces as f64, family.level);
     // A bound that holds whenever one stops is the boundary's own.
-    let uncertainty = if run.stop_early { boundary(run.alpha, 1.0) / 2.0 } else { run.alpha };
+    let uncertainty =
+        if run.stop_early { level_at(run, 1, *traces as f64, run.alpha) / 2.0 } else { run.alpha };
     Assurance {
         effect_bound: effect_bound(findings, uncertainty, family.level),
         ..Procedure { run, weakest, level: &level }.assurance(*traces)
@@ -111,7 +118,7 @@ pub(super) fn effect_bound(findings: &[Finding], alpha: f64, level: f64) -> Opti
     let bound = |finding: &Finding| {
         let weakest = finding.weakest.as_ref()?;
         let (peak, freedom) = (finding.peak.as_ref()?.1.abs(), weakest.freedom.max(1.0));
-        let mut t = if finding.test == "rho" {
+        let mut t = if finding.test.statistic == Statistic::Correlation {
             peak * (freedom / (1.0 - peak * peak).max(1e-12)).sqrt()
         } else {
             peak

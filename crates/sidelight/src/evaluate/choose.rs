@@ -15,10 +15,11 @@ const MOST_SAMPLES_PAIRED: usize = 20_000;
 const FEWEST_RANDOM_TRACES: usize = 8;
 
 pub(super) fn choose(design: &mut Design, run: &Run, memory: usize) -> Result<Vec<Box<dyn Test>>> {
+    run.check_leaks(design.capture.traces.samples())?;
     let mut builder = Builder::new(run, design.capture, memory)?;
     let (labels, named) = (design.labels()?, !run.tests.is_empty());
     let mut kinds = if named { run.tests.clone() } else { vec![TestName::T, TestName::Rho, TestName::Anova] };
-    if !named && run.goal == Goal::Security && *run.orders().end() > 1 {
+    if run.pairs_by_goal() {
         if design.capture.traces.samples() <= MOST_SAMPLES_PAIRED || !run.windows.is_empty() {
             kinds.push(TestName::Pairs);
         } else {

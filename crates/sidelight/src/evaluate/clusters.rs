@@ -54,7 +54,8 @@ impl Clusters {
                 .entry((&test.source, test.byte))
                 .or_default()
                 .extend((0..count).filter(|&group| test.groups[group].leaks));
-            if let Some(t) = tests.iter().find(|t| (t.test, t.order, &t.variable) == ("t", 1, &test.variable))
+            if let Some(t) =
+                tests.iter().find(|t| t.test.is_t_curve() && (t.order, &t.variable) == (1, &test.variable))
             {
                 let (by_t, table): (BTreeSet<_>, &mut [[usize; 2]; 2]) =
                     (t.hits.iter().map(|hit| hit.samples[0]).collect(), against_t.get_or_insert_default());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use ndarray::Array2;
 use serde::Serialize;
-use sidelight_detect::{Finding, Role};
+use sidelight_detect::{Extent, Finding, Role};
 use sidelight_traces::Capture;
 
 use super::{Assurance, Run};
@@ -43,11 +43,11 @@ fn orders(orders: &BTreeSet<usize>) -> String {
 
 /// The orders and tests, as the verdict's first line names them.
 pub(super) fn scope(findings: &[Finding]) -> String {
-    let mut tests: Vec<_> = findings.iter().map(|finding| finding.test).collect();
+    let mut tests: Vec<_> = findings.iter().map(|finding| finding.test.name).collect();
     tests.dedup();
     let moments = findings
         .iter()
-        .filter(|finding| !is_shape(finding))
+        .filter(|finding| !finding.test.sees_any_form())
         .map(|finding| finding.order)
         .collect::<BTreeSet<_>>();
     format!(
@@ -56,10 +56,6 @@ pub(super) fn scope(findings: &[Finding]) -> String {
         if tests.len() == 1 { "" } else { "s" },
         listed(tests)
     )
-}
-
-fn is_shape(finding: &Finding) -> bool {
-    matches!(finding.test, "chi2" | "ks" | "dcor" | "dmi" | "cmi" | "learned")
 }
 
 fn distinct(rows: &Option<Array2<u8>>, noun: &str) -> String {
@@ -95,16 +91,18 @@ pub(super) fn coverage(
         false => format!("whatever differs between the classes of {name}"),
     };
     let moments: BTreeSet<_> = ran()
-        .filter(|finding| finding.pointwise && !is_shape(finding))
+        .filter(|finding| finding.test.is_pointwise() && !finding.test.sees_any_form())
         .map(|finding| finding.order)
         .collect();
-    let shapes = ran().any(is_shape);
+    let shapes = ran().any(|finding| finding.test.sees_any_form());
     let transitions = ran()
         .any(|finding| finding.variable.source.contains('+') || finding.variable.source.ends_with("-hd"));
     let forms = [
         (!moments.is_empty()).then(|| format!("moments of {}", orders(&moments))),
         shapes.then(|| "whole distributions".to_owned()),
-        ran().any(|finding| !finding.pointwise).then(|| "joint statistics of several samples".to_owned()),
+        ran()
+            .any(|finding| !finding.test.is_pointwise())
+            .then(|| "joint statistics of several samples".to_owned()),
         specific.then(|| if transitions { "values and the named transitions" } else { "values" }.to_owned()),
     ];
     let other_forms = [
@@ -115,10 +113,11 @@ pub(super) fn coverage(
         }),
         specific.then_some(if transitions { "other transitions" } else { "transitions between values" }),
     ];
-    let count =
-        |test: &str| ran().filter(|finding| finding.test == test).map(|finding| finding.hypotheses).max();
+    let count = |extent| {
+        ran().filter(|finding| finding.test.extent == extent).map(|finding| finding.hypotheses).max()
+    };
     let (samples, axis) = (capture.traces.samples(), capture.axis);
-    let singly = ran().filter(|finding| finding.pointwise).map(|finding| finding.hypotheses).min();
+    let singly = ran().filter(|finding| finding.test.is_pointwise()).map(|finding| finding.hypotheses).min();
     let places = [
         singly.map(|singly| {
             format!(
@@ -127,12 +126,12 @@ pub(super) fn coverage(
                 axis.position(samples - 1)
             )
         }),
-        count("pairs").map(|pairs| format!("{pairs} of the {} pairs", samples * (samples - 1) / 2)),
-        count("tuples").map(|tuples| format!("{tuples} chosen tuples")),
-        count("hotelling").map(|groups| format!("{groups} groups of samples")),
-        count("d").or(count("hc")).or(count("learned")).map(|_| "the trace as a whole".to_owned()),
+        count(Extent::Pair).map(|pairs| format!("{pairs} of the {} pairs", samples * (samples - 1) / 2)),
+        count(Extent::Tuple).map(|tuples| format!("{tuples} chosen tuples")),
+        count(Extent::Group).map(|groups| format!("{groups} groups of samples")),
+        count(Extent::Trace).map(|_| "the trace as a whole".to_owned()),
     ];
-    let unpaired = if count("pairs").is_some() {
+    let unpaired = if count(Extent::Pair).is_some() {
         "other pairs, and products of three samples or more"
     } else {
         "products of two samples or more, where masked shares leak"

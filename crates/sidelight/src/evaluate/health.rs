@@ -1,9 +1,11 @@
 //! The experiment's own health.
 
 use serde::Serialize;
-use sidelight_detect::{NonFinite, Outcome, Role};
+use sidelight_detect::{NonFinite, Outcome, Role, outliers};
 use sidelight_targets::{Inputs, Target};
 use sidelight_traces::Capture;
+
+use crate::Result;
 
 /// A control's |t| beyond this is drift, even at a million samples.
 const DRIFTING: f64 = 5.5;
@@ -36,6 +38,8 @@ pub struct Health {
     pub non_finite: NonFinite,
     /// Samples at which the converter ran out of range.
     pub clipped_samples: Vec<usize>,
+    /// Samples at which a few wild values make the variance.
+    pub outlying_samples: Vec<usize>,
     /// Samples that never change.
     pub constant_samples: Vec<usize>,
     /// Samples at which a group's first half differs from its second, where groups were not interleaved.
@@ -47,7 +51,7 @@ pub struct Health {
 }
 
 impl Health {
-    pub(super) fn new(capture: &Capture, outcome: &Outcome) -> Self {
+    pub(super) fn new(capture: &Capture, outcome: &Outcome) -> Result<Self> {
         let rows = |rows: &[usize]| rows.iter().map(|row| capture.first_row + row).collect();
         let position = |sample: usize| capture.axis.position(sample);
         let samples_where = |holds: &dyn Fn(usize) -> bool| {
@@ -65,7 +69,9 @@ impl Health {
             .filter(|finding| finding.variable.role == Role::Time && finding.order == 1)
             .collect();
         let NonFinite { count, samples, traces } = &outcome.non_finite;
-        Self {
+        let outlying = outliers(&*capture.traces, &outcome.screening.keep, &outcome.summary, outcome.traces)?;
+        Ok(Self {
+            outlying_samples: outlying.into_iter().map(position).collect(),
             groups: outcome.groups.iter().map(sizes).collect(),
             empty_traces: rows(&outcome.screening.empty),
             repeated_traces: rows(&outcome.screening.repeated),
@@ -86,7 +92,7 @@ impl Health {
             }),
             misaligned_by: None,
             wrong_key: is_wrong_key(capture, &outcome.screening.keep),
-        }
+        })
     }
 }
 

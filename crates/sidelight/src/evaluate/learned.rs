@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, s};
+use ndarray::Array2;
 use sidelight_detect::Pass;
 use sidelight_detect::methods::Scorer;
 use sidelight_learn::{Dataset, Examples, Loss, Recipe, Rows, train};
@@ -12,7 +12,7 @@ use super::Run;
 
 const VALIDATION_SHARE: f64 = 0.1;
 
-/// Some traces in memory, less the samples where public data shows, which would tell the groups apart by themselves.
+/// Some traces in memory, each sample less its mean.
 fn examples(pass: &Pass, rows: &[usize], groups: &[u8]) -> Result<Arc<Examples>> {
     let (set, mut values) = (pass.set, Array2::<f32>::zeros((rows.len(), pass.set.samples())));
     let (block_rows, mut filled) = (((4 << 20) / (8 * set.samples())).max(1), 0);
@@ -26,7 +26,6 @@ fn examples(pass: &Pass, rows: &[usize], groups: &[u8]) -> Result<Arc<Examples>>
             filled += 1;
         }
     }
-    pass.public.iter().for_each(|&sample| values.slice_mut(s![.., sample]).fill(0.0));
     let held = Rows::read(&Batch::from(values), &Vec::from_iter(0..rows.len())).map_err(invalid)?;
     Examples::labelled(Arc::new(held), groups, 2, pass.options.processor).map_err(invalid)
 }

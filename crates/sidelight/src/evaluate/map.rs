@@ -52,7 +52,7 @@ pub(super) fn ambiguities(findings: &[Finding], axis: SampleAxis) -> Vec<Ambigui
     let mut at_sample = BTreeMap::<usize, Vec<(f64, usize)>>::new();
     let specific = |finding: &Finding| {
         matches!(finding.variable.role, Role::Intermediate(_))
-            && finding.pointwise
+            && finding.test.is_pointwise()
             && finding.variable.counts.len() <= 9
     };
     for (index, finding) in findings.iter().enumerate().filter(|(_, finding)| specific(finding)) {
@@ -114,7 +114,10 @@ impl Evaluation {
                 let numbers =
                     [test.order.to_string(), samples, hit.statistic.to_string(), hit.neg_log10_p.to_string()];
                 out.write_record(
-                    [as_text(&test.variable), test.test.to_owned()].into_iter().chain(numbers).chain([cause]),
+                    [as_text(&test.variable), test.test.to_string()]
+                        .into_iter()
+                        .chain(numbers)
+                        .chain([cause]),
                 )
                 .map_err(failed)?;
             }

@@ -45,7 +45,7 @@ pub use regions::Region;
 pub use result::{Evaluation, Obstacle, Plots, Verdict, Worst};
 pub use run::{Goal, Orders, Run, Tuple};
 pub use sequential::Stopping;
-pub use sidelight_detect::{Envelope, Family, Picture};
+pub use sidelight_detect::{Envelope, Family, Kind, Picture};
 use sidelight_detect::{Options, Outcome};
 pub use sidelight_stats::correction::Correction;
 use sidelight_traces::Capture;

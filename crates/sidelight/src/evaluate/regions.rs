@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use sidelight_detect::{Kind, Statistic};
 
 use super::{Significant, Tested};
 
@@ -18,7 +19,7 @@ pub struct Region {
     /// The lowest order at which it leaks, since a strong leak at one order shows at higher ones too.
     pub order: usize,
     /// The test with the strongest evidence at that order.
-    pub test: &'static str,
+    pub test: Kind,
     /// That test's variable.
     pub variable: String,
     /// Its strongest hit.
@@ -32,7 +33,8 @@ pub(super) fn regions<'a>(
     wanted: impl Fn(&Significant) -> bool,
 ) -> Vec<Region> {
     // The F-test cannot tell one function of a byte from another, so it names a source only where no model does.
-    let modelled = tests.clone().filter(|test| test.test != "anova" && test.byte.is_some());
+    let modelled =
+        tests.clone().filter(|test| test.test.statistic != Statistic::VarianceRatio && test.byte.is_some());
     let modelled: BTreeSet<_> = modelled
         .flat_map(|test| test.hits.iter().filter(|hit| wanted(hit)).map(|hit| (test.byte, hit.samples[0])))
         .collect();
@@ -41,7 +43,9 @@ pub(super) fn regions<'a>(
         // Hits of several samples are kept apart from the rest, and are placed by their first sample.
         let joint = test.hits.first().is_some_and(|hit| hit.samples.len() > 1).then_some(test.test);
         let counts = |hit: &&Significant| {
-            wanted(hit) && (test.test != "anova" || !modelled.contains(&(test.byte, hit.samples[0])))
+            wanted(hit)
+                && (test.test.statistic != Statistic::VarianceRatio
+                    || !modelled.contains(&(test.byte, hit.samples[0])))
         };
         by_source
             .entry((&test.source, test.byte, joint))

@@ -46,6 +46,10 @@ pub enum Obstacle {
     WrongKey,
     /// The traces are shifted against each other, which thins a leak out.
     Misaligned,
+    /// A few wild values drown the usual noise at some samples.
+    Outliers,
+    /// The goal `security` could not test pairs of samples.
+    UntestedPairs,
 }
 
 /// The samples of each class at the most significant sample.
@@ -144,8 +148,9 @@ pub struct Evaluation {
 
 impl Evaluation {
     pub(super) fn new(capture: &Capture, run: &Run, outcome: Outcome, assurance: Assurance) -> Result<Self> {
-        let (health, traces, axis) = (Health::new(capture, &outcome), outcome.traces, capture.axis);
-        let Outcome { family, mut findings, chosen, envelopes, summary, skipped, screening, .. } = outcome;
+        let (health, traces, axis) = (Health::new(capture, &outcome)?, outcome.traces, capture.axis);
+        let Outcome { family, mut findings, chosen, envelopes, summary, mut skipped, screening, .. } =
+            outcome;
         let controls = findings
             .split_off(chosen)
             .into_iter()
@@ -160,9 +165,10 @@ impl Evaluation {
             .any(|finding| finding.variable.source.contains('.') && finding.variable.role != Role::Labels);
         let mut tests = Vec::<Tested>::with_capacity(findings.len());
         findings.into_iter().for_each(|finding| tests.push(Tested::new(finding, axis, tests.last())));
+        let samples = capture.traces.samples();
         let obstacles = [
             (
-                assurance.detectable_effect.is_some_and(|detectable| detectable > run.effect),
+                assurance.detectable_effect.is_some_and(|found| found.is_nan() || found > run.effect),
                 Obstacle::TooFewTraces,
             ),
             (assurance.detectable_effect.is_none(), Obstacle::NoEffectSize),
@@ -170,10 +176,20 @@ impl Evaluation {
             (health.non_finite.count > 0, Obstacle::NonFiniteSamples),
             (tests.iter().any(|test| !test.drift.is_empty()), Obstacle::Drift),
             (health.wrong_key && keyed, Obstacle::WrongKey),
+            (!health.outlying_samples.is_empty(), Obstacle::Outliers),
+            (
+                run.pairs_by_goal() && samples > 1 && !tests.iter().any(|test| test.test.is_product()),
+                Obstacle::UntestedPairs,
+            ),
         ];
         let obstacles: Vec<_> =
             obstacles.into_iter().filter_map(|(stands, obstacle)| stands.then_some(obstacle)).collect();
-        let samples = capture.traces.samples();
+        if keyed
+            && tests.iter().all(|test| test.leaks.is_empty())
+            && (capture.plaintext.is_none() || capture.ciphertext.is_none())
+        {
+            skipped.push("Whether the key is right, which takes both plaintexts and ciphertexts. With a wrong one, the tests of bits and weights prove nothing.".to_owned());
+        }
         let gap = axis.step * (samples / 200).max(2);
         let leaks = regions(tests.iter(), gap, |hit| hit.explained_by.is_none());
         let is_public =
@@ -248,7 +264,8 @@ impl Evaluation {
 }
 
 fn worst(capture: &Capture, findings: &[Finding]) -> Result<Option<Worst>> {
-    let drawable = findings.iter().filter(|finding| finding.pointwise && finding.variable.counts.len() <= 9);
+    let drawable =
+        findings.iter().filter(|finding| finding.test.is_pointwise() && finding.variable.counts.len() <= 9);
     let hits = drawable
         .flat_map(|finding| finding.hits.iter().map(move |hit| (&finding.variable, hit)))
         .filter(|(_, hit)| hit.cause == sidelight_detect::Cause::Secret);

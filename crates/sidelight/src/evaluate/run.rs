@@ -235,13 +235,17 @@ impl Run {
         }
     }
 
+    /// Whether the goal calls for pairs of samples.
+    pub(super) fn pairs_by_goal(&self) -> bool {
+        self.tests.is_empty() && self.goal == Goal::Security && *self.orders().end() > 1
+    }
+
     pub(super) fn is_piped(&self) -> bool {
         self.data.traces == [PathBuf::from("-")]
     }
 
     pub(super) fn check(&self) -> Result<()> {
         let needs = |flag: bool, test| !flag || self.tests.contains(&test);
-        let pairs_by_goal = self.tests.is_empty() && self.goal == Goal::Security;
         let any_rate = matches!(self.correction, None | Some(Correction::Holm | Correction::Bonferroni));
         let rules = [
             (
@@ -264,7 +268,7 @@ impl Run {
             (self.windows.len() <= 2, "--window may be given twice at most"),
             (self.values.len() <= 2, "--value takes one class or two"),
             (
-                pairs_by_goal || needs(!self.windows.is_empty(), TestName::Pairs),
+                self.pairs_by_goal() || needs(!self.windows.is_empty(), TestName::Pairs),
                 "--window is for --test pairs; --samples narrows every test",
             ),
             (
@@ -281,6 +285,13 @@ impl Run {
             ),
         ];
         first_broken(rules)
+    }
+
+    pub(super) fn check_leaks(&self, samples: usize) -> Result<()> {
+        first_broken([(
+            self.leaks <= samples,
+            format!("--leaks {} is more than the {samples} samples", self.leaks),
+        )])
     }
 
     /// Refuses what the labels' power sums cannot give.

@@ -24,6 +24,11 @@ pub struct Stages {
     pub candidates: Vec<Candidate>,
 }
 
+/// The levels that a lone leak must reach: to be among the best of so many hypotheses, and then for its share of α.
+pub(super) fn levels(alpha: f64, hypotheses: usize) -> [f64; 2] {
+    [(CANDIDATES as f64 / hypotheses as f64).min(0.5) / 2.0, (2.0 * alpha / CANDIDATES as f64).min(0.5)]
+}
+
 /// Runs the tests with a level that lets about `wanted` hypotheses through by chance.
 pub(super) fn explore(
     capture: &Capture,
@@ -83,7 +88,6 @@ pub(super) fn two_stages(
         )
     })?;
 
-    // A lone leak must be among the best in the first stage, and then reach its share of α in the second.
     let all = first.traces + second.traces;
     let each = Run { power: run.power.sqrt(), ..run.clone() };
     let assure = |outcome: &Outcome, level: f64| {
@@ -91,10 +95,11 @@ pub(super) fn two_stages(
             .iter()
             .filter_map(|finding| finding.weakest.as_ref())
             .collect();
-        Procedure { run: &each, weakest, level: &|_| level.min(0.5) }.assurance(all)
+        Procedure { run: &each, weakest, level: &|_| level }.assurance(all)
     };
-    let [one, two] =
-        [assure(&first, first.family.level / 2.0), assure(&second, 2.0 * run.alpha / CANDIDATES as f64)];
+    let [to_explore, to_confirm] =
+        levels(run.alpha, (CANDIDATES as f64 / first.family.level).round() as usize);
+    let [one, two] = [assure(&first, to_explore), assure(&second, to_confirm)];
     let assurance = Assurance {
         detectable_effect: one.detectable_effect.zip(two.detectable_effect).map(|(one, two)| one.max(two)),
         power_at_effect: one.power_at_effect.zip(two.power_at_effect).map(|(one, two)| one * two),

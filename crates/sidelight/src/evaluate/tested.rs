@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use sidelight_detect::methods::Anova;
-use sidelight_detect::{Cause, Finding, Picture, Role};
+use sidelight_detect::{Cause, Finding, Kind, Picture, Role, Statistic};
 use sidelight_traces::SampleAxis;
 
 /// Samples, or for `pairs` and `tuples`, the samples that were multiplied.
@@ -84,8 +84,8 @@ pub struct SampleGroup {
 /// One test of one variable at one order.
 #[derive(Clone, Debug, Serialize)]
 pub struct Tested {
-    /// The test's name.
-    pub test: &'static str,
+    /// The test.
+    pub test: Kind,
     /// Its order.
     pub order: usize,
     /// The variable's name.
@@ -145,15 +145,14 @@ impl Tested {
         let Finding { variable, hits, .. } = &finding;
         let positions =
             |samples: &[usize]| samples.iter().map(|&sample| axis.position(sample)).collect::<Vec<_>>();
-        let (tuples, is_control) =
-            (matches!(finding.test, "pairs" | "tuples"), matches!(variable.role, Role::Public(_)));
+        let (tuples, is_control) = (finding.test.is_product(), matches!(variable.role, Role::Public(_)));
         let places = |wanted: fn(&Cause) -> bool| {
             Places::new(
                 tuples,
                 hits.iter().filter(|hit| wanted(&hit.cause)).map(|hit| positions(&hit.samples)),
             )
         };
-        let untestable = if finding.pointwise {
+        let untestable = if finding.test.is_pointwise() {
             Places::Samples(
                 finding.untestable.iter().cloned().flatten().map(|sample| axis.position(sample)).collect(),
             )
@@ -178,7 +177,8 @@ impl Tested {
             },
         };
         let all: Vec<_> = hits.iter().map(significant).collect();
-        let unit_snr = (finding.test == "anova").then(|| Anova::snr(variable, 1.0));
+        let unit_snr =
+            (finding.test.statistic == Statistic::VarianceRatio).then(|| Anova::snr(variable, 1.0));
         let (snr, nicv) =
             (|f: f64| Some(f * unit_snr?), |f: f64| Some(f * unit_snr? / (1.0 + f * unit_snr?)));
         let groups = match &finding.picture {

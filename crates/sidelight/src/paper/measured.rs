@@ -318,7 +318,7 @@ impl Measured<'_> {
             evaluation
                 .tests
                 .iter()
-                .find(|test| test.test == name)
+                .find(|test| test.test.name == name)
                 .ok_or_else(|| Error::Request(format!("the {name} test could not run")))
         };
         let (t, hotelling) = (first("t")?, first("hotelling")?);

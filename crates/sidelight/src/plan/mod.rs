@@ -46,11 +46,20 @@ pub fn plan(run: &Plan, context: &Context) -> Result<Planned> {
     for capture in like.iter().chain(pilot.as_ref().map(|pilot| &pilot.capture)) {
         run.output.as_deref().map(|path| check_not_input(path, &capture.inputs)).transpose()?;
     }
+    let mut share = run.share;
     let mut planned = match question(run)? {
         Some(unknown) => {
             let measure = Measure::new(run)?;
             let model = match &like {
-                Some(capture) => like::model(run, capture, context)?,
+                Some(capture) => {
+                    let (model, pilots) = like::model(run, capture, context)?;
+                    require(
+                        pilots.is_some() || run.output.is_none(),
+                        "a schedule is of two groups, which the pilot does not have",
+                    )?;
+                    share = pilots.unwrap_or(share);
+                    model
+                }
                 None if run.is_trial() => trial::model(run, measure, pilot.as_ref(), context)?,
                 None => formula::model(run, measure, pilot.as_ref(), unknown)?,
             };
@@ -62,7 +71,7 @@ pub fn plan(run: &Plan, context: &Context) -> Result<Planned> {
         planned.normality = Some(normality::study(run, planned.traces, pilot.as_ref())?);
     }
     if let Some(path) = &run.output {
-        schedule::write(path, run, planned.traces, context)?;
+        schedule::write(path, &Plan { share, ..run.clone() }, planned.traces, context)?;
         planned.schedule = Some(path.clone());
     }
     Ok(planned)

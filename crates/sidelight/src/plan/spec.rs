@@ -9,7 +9,7 @@ use sidelight_stats::power::Notion;
 
 use super::require;
 use crate::Result;
-use crate::data::Data;
+use crate::data::{Data, Span};
 use crate::evaluate::{Goal, TestName};
 
 /// Whole numbers are exact in a double up to here.
@@ -146,6 +146,15 @@ pub struct Plan {
     /// The evaluation's goal [default: vulnerability]
     #[arg(long, value_enum, hide_possible_values = true, help_heading = "Like evaluate")]
     pub goal: Option<Goal>,
+    /// The samples that the goal security pairs, as for `evaluate`
+    #[arg(long = "window", value_name = "A:B", help_heading = "Like evaluate")]
+    pub windows: Vec<Span>,
+    /// Plan for the stopping boundary, as `evaluate --stop-early` and --resume use
+    #[arg(long, help_heading = "Like evaluate")]
+    pub stop_early: bool,
+    /// Plan for `evaluate --two-stage`
+    #[arg(long, value_name = "SHARE", num_args = 0..=1, default_missing_value = "0.5", help_heading = "Like evaluate")]
+    pub two_stage: Option<f64>,
     #[command(flatten)]
     pub like: Data,
 }
@@ -305,6 +314,10 @@ impl Plan {
             ),
             (!self.normality || self.test == TestName::T, "--normality is for --test t"),
             (self.goal.is_none() || self.is_like(), "--goal needs a pilot capture: --like PILOT"),
+            (
+                self.is_like() || !(self.stop_early || self.two_stage.is_some() || !self.windows.is_empty()),
+                "--window, --stop-early and --two-stage need a pilot capture: --like PILOT",
+            ),
             (has_data || self.like == Data::default(), "the flags that describe data need --like or --pilot"),
             (
                 self.truth.is_none() || !(shaped || self.leaks.is_some() || self.leaking_samples.is_some()),

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use ndarray::Array2;
 use sidelight::evaluate::{Envelope, Evaluation, Region, Worst};
 
-use super::symbol;
 use crate::number::real;
 use crate::{Axis, Colour, Figure, HeatMap, Section, Series};
 
@@ -17,9 +16,9 @@ const HISTOGRAM_BINS: f64 = 40.0;
 
 /// Shades the regions, joined where they overlap.
 fn shade<'a>(mut figure: Figure, regions: impl Iterator<Item = &'a Region>, label: &str) -> Figure {
-    let spans = |region: &Region| match region.test {
-        "pairs" | "tuples" => region.strongest.samples.iter().map(|&sample| [sample; 2]).collect(),
-        _ => vec![region.span],
+    let spans = |region: &Region| match region.test.is_product() {
+        true => region.strongest.samples.iter().map(|&sample| [sample; 2]).collect(),
+        false => vec![region.span],
     };
     let mut spans: Vec<_> = regions.take(MOST_SHADES).flat_map(spans).collect();
     spans.sort_unstable();
@@ -54,7 +53,7 @@ fn statistic(result: &Evaluation, envelope: &Envelope) -> Figure {
         })
         .collect();
     let (axis, letter, signed) =
-        (result.plots.axis, symbol(envelope.test), matches!(envelope.test, "t" | "rho") && tests.len() == 1);
+        (result.plots.axis, envelope.test.symbol, envelope.test.is_two_sided() && tests.len() == 1);
     let height = |statistic: f32| f64::from(if signed { statistic } else { statistic.abs() });
     let title = format!(
         "{}: {}{}",
@@ -144,7 +143,7 @@ pub(super) fn statistics(result: &Evaluation) -> Section<'_> {
         .collect();
     let mut envelopes: Vec<_> = result.plots.envelopes.iter().collect();
     envelopes.sort_by_key(|envelope| {
-        (envelope.test == "control", !leaking.contains(&(envelope.test, envelope.order, &envelope.source)))
+        (envelope.test.is_control(), !leaking.contains(&(envelope.test, envelope.order, &envelope.source)))
     });
     envelopes.truncate(MOST_CURVES);
     let mut section = Section::new("The statistics").page_only();
@@ -176,7 +175,7 @@ pub(super) fn by_intermediate(result: &Evaluation) -> Section<'_> {
             test.hits
                 .iter()
                 .filter(|hit| {
-                    hit.samples.len() == 1 && (hit.explained_by.is_none() || test.test == "control")
+                    hit.samples.len() == 1 && (hit.explained_by.is_none() || test.test.is_control())
                 })
                 .map(move |hit| (test, hit))
         })

@@ -20,7 +20,8 @@ pub(super) fn section(result: &Evaluation) -> Section<'_> {
             format!("{} NaN or infinite, filled in without regard to labels: at samples {samples}; in traces {traces}.", plural(non_finite.count, "value"))
         }),
         health.misaligned_by.map(|shift| format!("The traces look shifted by up to {}, which can hide a leak: try --align.", plural(shift, "sample"))),
-listed(&health.clipped_samples, "sample", "clipped, which can hide a leak"),
+        listed(&health.outlying_samples, "sample", "ruled by a few wild values, which can hide a leak"),
+        listed(&health.clipped_samples, "sample", "clipped, which can hide a leak"),
         listed(&health.constant_samples, "sample", "constant, and so untestable"),
         listed(&health.drifting_samples, "sample", "drifting within a group"),
     ]

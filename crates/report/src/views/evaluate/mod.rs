@@ -7,7 +7,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
-use sidelight::evaluate::{Evaluation, Exploit, Region, Tested};
+use sidelight::evaluate::{Evaluation, Exploit, Kind, Region, Tested};
 
 use crate::number::{NONE, count, p_value, plural, real, runs};
 use crate::{Document, Section, Table, View};
@@ -45,22 +45,7 @@ impl View for Evaluation {
             .section(health::section(self))
             .section(coverage(self))
             .section(tests(self))
-    }
-}
-
-/// The letter of a test's statistic.
-fn symbol(test: &str) -> &'static str {
-    match test {
-        "t" | "pairs" | "tuples" | "learned" => "t",
-        "rho" => "r",
-        "anova" | "control" => "F",
-        "chi2" => "χ²",
-        "ks" => "D",
-        "dcor" => "dCor",
-        "dmi" | "cmi" => "MI",
-        "hotelling" => "T²",
-        "d" => "mean z²",
-        _ => "HC",
+            .section(Section::new("Notes on the data").list(&self.notes))
     }
 }
 
@@ -70,10 +55,11 @@ fn span(region: &Region) -> String {
 }
 
 /// A hit's samples: those of a product are multiplied.
-fn place(test: &str, samples: &[usize]) -> String {
-    match test {
-        "pairs" | "tuples" => samples.iter().map(usize::to_string).collect::<Vec<_>>().join(" × "),
-        _ => runs(samples, 2),
+fn place(test: Kind, samples: &[usize]) -> String {
+    if test.is_product() {
+        samples.iter().map(usize::to_string).collect::<Vec<_>>().join(" × ")
+    } else {
+        runs(samples, 2)
     }
 }
 
@@ -106,7 +92,7 @@ fn leaks(result: &Evaluation) -> Section<'_> {
             region.test,
             if model.is_empty() { String::new() } else { format!(" ({model})") }
         );
-        let statistic = format!("{} = {}", symbol(region.test), real(hit.statistic));
+        let statistic = format!("{} = {}", region.test.symbol, real(hit.statistic));
         [
             region.source.clone(),
             span(region),
@@ -140,9 +126,9 @@ fn public(result: &Evaluation) -> Section<'_> {
         return section;
     }
     let mut regions: Vec<_> = result.public_regions.iter().collect();
-    regions.sort_by_key(|region| (region.test != "control", region.span));
+    regions.sort_by_key(|region| (!region.test.is_control(), region.span));
     let row = |region: &&Region| {
-        let cause = if region.test == "control" {
+        let cause = if region.test.is_control() {
             "is public itself".to_owned()
         } else {
             region.strongest.explained_by.clone().unwrap_or_default()
@@ -183,7 +169,7 @@ fn tests(result: &Evaluation) -> Section<'_> {
         .tests
         .iter()
         .for_each(|test| kinds.entry((&test.source, test.test, test.order)).or_default().push(test));
-    let row = |((source, name, order), tests): ((&String, &str, usize), Vec<&Tested>)| {
+    let row = |((source, kind, order), tests): ((&String, Kind, usize), Vec<&Tested>)| {
         let total = |each: fn(&Tested) -> usize| count(tests.iter().map(|test| each(test)).sum::<usize>());
         let peak = tests
             .iter()
@@ -194,12 +180,12 @@ fn tests(result: &Evaluation) -> Section<'_> {
                 .snr
                 .zip(peak.nicv)
                 .map_or(String::new(), |(snr, nicv)| format!(" (SNR {}, NICV {})", real(snr), real(nicv)));
-            format!("{} = {} at {}{snr}", symbol(name), real(peak.statistic), place(name, &peak.samples))
+            format!("{} = {} at {}{snr}", kind.symbol, real(peak.statistic), place(kind, &peak.samples))
         });
         let leaks = total(|test| test.hits.iter().filter(|hit| hit.explained_by.is_none()).count());
         [
             source.clone(),
-            name.to_owned(),
+            kind.to_string(),
             order.to_string(),
             count(tests.len()),
             total(|test| test.hypotheses),
@@ -213,5 +199,4 @@ fn tests(result: &Evaluation) -> Section<'_> {
     Section::new("The tests")
         .page_only()
         .table(Table::new(header).rows(kinds.into_iter().map(row)))
-        .list(&result.notes)
 }

@@ -55,6 +55,8 @@ fn obstacle(result: &Evaluation, obstacle: Obstacle) -> String {
         Obstacle::Drift => "The groups differ, but they were not interleaved and the capture drifts enough to explain it. Capture them again in a random order.".to_owned(),
         Obstacle::WrongKey => "The key does not encrypt the plaintexts to the ciphertexts, so the tests of intermediate values prove nothing.".to_owned(),
         Obstacle::Misaligned => "The traces are shifted against each other, which spreads a leak thinly over many samples. Evaluate them with --align.".to_owned(),
+        Obstacle::Outliers => "A few wild values make the variance at some samples, and would drown a leak there. Leave out the faulty traces with --rows, or those samples with --samples.".to_owned(),
+        Obstacle::UntestedPairs => "Pairs of samples, where masked shares leak, were not tested. They need two labelled groups, or --test pairs with a --target, and a --window in very long traces.".to_owned(),
     }
 }
 
@@ -90,9 +92,17 @@ pub(super) fn summary(result: &Evaluation) -> Section<'_> {
                     between two captures. A second capture of the same input, given as --control, can.";
         section = section.note(Tone::Caution, text);
     }
+    if found
+        && result.regions.iter().all(|region| region.source.starts_with("f("))
+        && !result.regions.is_empty()
+    {
+        let text = "The samples depend on public bytes in a way that no load of them explains, as a keyed S-box's output does. \
+                    So would a public table that they index: --key or `attack` tells the two apart.";
+        section = section.note(Tone::Caution, text);
+    }
     let groups = |groups: &sidelight::evaluate::GroupSizes| {
         format!(
-            "; {} are {} and {} are {}",
+            "; {} are labelled {} and {} are labelled {}",
             count(groups.traces[0]),
             groups.labels[0],
             count(groups.traces[1]),
@@ -113,7 +123,7 @@ pub(super) fn summary(result: &Evaluation) -> Section<'_> {
             format!(
                 "{} at sample {at}: {} = {}, p = {}",
                 region.variable,
-                super::symbol(region.test),
+                region.test.symbol,
                 real(hit.statistic),
                 p_value(hit.neg_log10_p)
             ),

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use ndarray::Axis;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use sidelight_detect::Snapshot;
 use sidelight_kernels::spans;
-use sidelight_traces::{Batch, Result, SampleType, TraceSet};
+use sidelight_traces::{Batch, Piece, Result, SampleType, TraceSet};
 use xxhash_rust::xxh64::xxh64;
 
 /// The smallest hashes of traces that are kept. An overlap of 2% of all traces leaves about 20 in both of two sets.
@@ -19,8 +20,8 @@ const PARTS: usize = 256;
 const CHANCE_MATCHES: usize = 12;
 /// Hashing more of a trace would cost as much as summing it.
 const HASHED_BYTES: usize = 256;
-/// Parts with fewer traces may have equal means by chance.
-const FEWEST_TRACES: u64 = 64;
+/// Parts whose means hold less than this may have equal ones by chance.
+const BITS_IN_MEANS: f64 = 48.0;
 
 /// What is remembered of the traces that were counted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -108,10 +109,15 @@ impl<'a> Hashing<'a> {
                 sketch.traces_repeated.remove(&largest);
             }
         }
-        let [mean, variance] = snapshot.moments();
-        if snapshot.traces() >= FEWEST_TRACES && variance.iter().any(|&variance| variance > 0.0) {
-            let mean = mean.mapv(|mean| mean as f32).to_vec();
-            sketch.captures_seen.insert(xxh64(bytemuck::cast_slice(&mean), snapshot.traces()));
+        let [_, variance] = snapshot.moments();
+        let varying = variance.iter().filter(|&&variance| variance > 0.0).count() as f64;
+        let counts = ndarray::Array1::from_iter(snapshot.counts.iter().map(|&count| count.max(1) as f64));
+        // Even a mean of two values has about √n likely ones.
+        if varying * counts.sqrt().log2().sum() >= BITS_IN_MEANS {
+            let means =
+                &snapshot.sums.index_axis(Axis(0), 0) / &counts.insert_axis(Axis(1)) + &snapshot.pivot;
+            let means: Vec<_> = means.iter().map(|&mean| mean as f32).collect();
+            sketch.captures_seen.insert(xxh64(bytemuck::cast_slice(&means), snapshot.traces()));
         }
         Ok(sketch)
     }
@@ -142,6 +148,10 @@ impl TraceSet for &Hashing<'_> {
             }
         }
         Ok(batch)
+    }
+
+    fn piece(&self, row: usize, sample: usize) -> Option<Piece> {
+        self.set.piece(row, sample)
     }
 
     fn release(&self, rows: Range<usize>) {

@@ -34,6 +34,7 @@ impl Summed {
             run.tests.push(if occupied.len() == 2 { TestName::T } else { TestName::Anova });
         }
         run.check()?;
+        run.check_leaks(snapshot.pivot.len())?;
         let comparisons = [(TestName::T, Comparison::Groups), (TestName::Anova, Comparison::Classes)];
         let comparisons =
             comparisons.iter().filter(|(name, _)| run.tests.contains(name)).map(|named| named.1);
