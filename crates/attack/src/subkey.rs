@@ -1,8 +1,10 @@
 //! One key byte, as a set of traces lets it be guessed.
 
-use ndarray::{Array2, ArrayView2, Zip};
+use std::array::from_fn;
+
+use ndarray::Array2;
 use rayon::prelude::*;
-use sidelight_targets::{Inputs, Model, Target};
+use sidelight_targets::{Hypothesis, Inputs, Model, Target};
 
 use crate::{Error, Result, Scores};
 
@@ -32,15 +34,10 @@ impl Subkey {
     pub fn several(target: &Target, bytes: &[usize], inputs: &Inputs) -> Result<Vec<Self>> {
         let keys = inputs.key.iter().flat_map(|keys| keys.rows()).map(|key| target.subkeys(&key.to_vec()));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
-        let one = |&byte: &usize| {
-            let hypothesis = target.hypothesis(byte).ok_or_else(|| {
-                Error::Invalid(if byte < target.bytes() {
-                    format!("{target} cannot be attacked: it must follow from public data and one key byte")
-                } else {
-                    format!("{target} has bytes 0 to {}, and no byte {byte}", target.bytes() - 1)
-                })
-            })?;
-            let (key_byte, mut operands) = (hypothesis.key_byte, hypothesis.operands(inputs)?);
+        let hypotheses =
+            bytes.iter().map(|&byte| Self::hypothesis(target, byte)).collect::<Result<Vec<_>>>()?;
+        let mut subkeys = Self::of(&hypotheses, inputs)?;
+        for Self { key_byte, operands, truth, .. } in &mut subkeys {
             if keys.len() > 1 && keys.len() != operands.len() {
                 return Err(Error::Invalid(format!(
                     "there are {} keys for {} traces",
@@ -49,16 +46,33 @@ impl Subkey {
                 )));
             }
             for ((input, _), key) in operands.iter_mut().zip(&keys) {
-                *input ^= key[key_byte] ^ keys[0][key_byte];
+                *input ^= key[*key_byte] ^ keys[0][*key_byte];
             }
-            Ok(Self {
-                key_byte,
-                table: hypothesis.table,
-                operands,
-                truth: keys.first().map(|key| key[key_byte]),
+            *truth = keys.first().map(|key| key[*key_byte]);
+        }
+        Ok(subkeys)
+    }
+
+    /// How a byte of a target follows from a guess, or why it does not.
+    pub fn hypothesis(target: &Target, byte: usize) -> Result<Hypothesis> {
+        target.hypothesis(byte).ok_or_else(|| {
+            Error::Invalid(if byte < target.bytes() {
+                format!("{target} cannot be attacked: it must follow from public data and one key byte")
+            } else {
+                format!("{target} has bytes 0 to {}, and no byte {byte}", target.bytes() - 1)
             })
+        })
+    }
+
+    /// The key bytes that these hypotheses guess, with no regard to any known key.
+    pub fn of(hypotheses: &[Hypothesis], inputs: &Inputs) -> Result<Vec<Self>> {
+        let one = |of: &Hypothesis| {
+            Ok(Self { key_byte: of.key_byte, table: of.table, operands: of.operands(inputs)?, truth: None })
         };
-        bytes.par_iter().map(one).collect::<Vec<_>>().into_iter().collect()
+        // A few rows are not worth another thread.
+        let rows = inputs.plaintext.or(inputs.ciphertext).map_or(0, |texts| texts.nrows());
+        let all: Vec<_> = hypotheses.par_iter().with_min_len((1 << 17) / rows.max(1)).map(one).collect();
+        all.into_iter().collect()
     }
 
     /// The same for some of the traces.
@@ -71,7 +85,8 @@ impl Subkey {
         self.operands.iter().any(|(input, _)| *input != self.operands[0].0)
     }
 
-    pub(crate) fn is_masked(&self) -> bool {
+    /// Whether any trace has a mask.
+    pub fn is_masked(&self) -> bool {
         self.operands.iter().fold(0, |all, (_, mask)| all | mask) != 0
     }
 
@@ -89,15 +104,46 @@ impl Subkey {
     ///
     /// # Panics
     /// If `classes` has another shape.
-    pub fn scores(&self, classes: ArrayView2<f32>, model: Model, bit: usize) -> Scores {
+    pub fn scores(&self, classes: Array2<f32>, model: Model, bit: usize) -> Scores<'_> {
         assert_eq!(classes.dim(), (self.operands.len(), model.classes()));
-        let class_of: [u8; 256] = std::array::from_fn(|value| model.class(value as u8, bit));
-        let mut scores = Array2::zeros((classes.nrows(), 256));
-        Zip::indexed(scores.rows_mut()).and(classes.rows()).par_for_each(|trace, scores, classes| {
-            for (guess, score) in (0..=255).zip(scores) {
-                *score = classes[usize::from(class_of[usize::from(self.value(trace, guess))])];
-            }
-        });
-        Scores::new(scores)
+        let class_of: [u8; 256] = from_fn(|value| model.class(value as u8, bit));
+        let masks = if self.is_masked() { 256 } else { 1 };
+        let by_input: Vec<[u8; 256]> =
+            (0..masks).map(|mask| self.table.map(|value| class_of[usize::from(value) ^ mask])).collect();
+        let mut shares = Array2::zeros((masks, model.classes()));
+        for (mut shares, classes) in shares.outer_iter_mut().zip(&by_input) {
+            classes.iter().for_each(|&class| shares[usize::from(class)] += 1.0 / 256.0);
+        }
+        Scores::by_class(classes, Some(Guesses { operands: &self.operands, by_input, shares }))
+    }
+}
+
+/// The class that each guess of a subkey predicts in each trace.
+pub(crate) struct Guesses<'a> {
+    operands: &'a [(u8, u8)],
+    /// Mask × (input ⊕ guess).
+    by_input: Vec<[u8; 256]>,
+    /// Mask × class: the share of the guesses that predict it.
+    shares: Array2<f32>,
+}
+
+impl Guesses<'_> {
+    pub fn class(&self, trace: usize, guess: u8) -> usize {
+        let (input, mask) = self.operands[trace];
+        self.by_input[usize::from(mask)][usize::from(input ^ guess)].into()
+    }
+
+    #[inline(always)]
+    pub fn shares(&self, trace: usize) -> &[f32] {
+        self.shares.row(self.operands[trace].1.into()).to_slice().unwrap_or_default()
+    }
+
+    /// Gives each guess its class's score.
+    #[inline(always)]
+    pub fn spread(&self, trace: usize, scores: &[f32], out: &mut [f32; 256]) {
+        let (input, mask) = self.operands[trace];
+        for (at, &class) in self.by_input[usize::from(mask)].iter().enumerate() {
+            out[usize::from(at as u8 ^ input)] = scores[usize::from(class)];
+        }
     }
 }

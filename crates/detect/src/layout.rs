@@ -55,6 +55,17 @@ impl Layout {
         }
     }
 
+    /// The most classes or bins in any accumulator.
+    pub fn classes(&self) -> usize {
+        let classes = self.shapes.iter().map(|shape| shape.classes);
+        classes.chain(self.histograms.iter().map(|_| 256)).max().unwrap_or(1)
+    }
+
+    /// The columns that are tested together: a partition's sums over them should fit the first cache levels.
+    pub fn tile_width(&self) -> usize {
+        (32_768 / self.classes()).clamp(32, 384) / 32 * 32
+    }
+
     pub fn population(&self, partition: &Partition) -> usize {
         self.populations
             .iter()

@@ -23,9 +23,18 @@ pub(crate) trait Sums: Sync {
     fn sums(&self, slot: usize, power: usize, columns: Range<usize>) -> Array2<f64>;
     fn total(&self, slot: usize, power: usize, columns: Range<usize>) -> Vec<f64>;
     fn extremes(&self, slot: usize, columns: Range<usize>) -> [Vec<f64>; 2];
+
+    /// The accumulator itself, which has faster ways for some tests.
+    fn accumulator(&self) -> Option<&ClassSums> {
+        None
+    }
 }
 
 impl Sums for ClassSums {
+    fn accumulator(&self) -> Option<&ClassSums> {
+        Some(self)
+    }
+
     fn traces(&self, slot: usize) -> u64 {
         self.counts(slot).iter().sum()
     }
@@ -134,6 +143,22 @@ impl<'a> Tile<'a> {
             Rc::new(sums)
         };
         (1..).zip(&fine).map(regroup).collect()
+    }
+
+    /// The share of each column's variance that lies between a variable's classes, if that can be had without their sums.
+    pub(crate) fn explained(&self, variable: &Variable) -> Option<Vec<f64>> {
+        let sums = self.sums.accumulator().filter(|_| variable.is_its_partition())?;
+        let (traces, score) = (variable.traces(), self.score(variable, 1));
+        let means = self.total(self.layout.totals_slot(variable), 1) / traces;
+        let scatter =
+            sums.scatter_of_means(self.layout.slot(variable), slice(means.view()), self.local.clone());
+        Some(
+            scatter
+                .iter()
+                .zip(score.slope())
+                .map(|(scatter, slope)| scatter * slope * slope / traces)
+                .collect(),
+        )
     }
 
     /// The score of an order, standardised over the variable's traces.

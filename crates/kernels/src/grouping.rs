@@ -1,16 +1,27 @@
 //! A batch's rows, sorted by class.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
-/// The rows in a [`Group`].
-pub(crate) const GROUP: usize = 8;
+use crate::spans;
 
-/// Some rows of one class. After the `real` ones stands the row just past the batch's end.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Group {
-    pub class: u32,
-    pub real: f32,
-    pub rows: [u16; GROUP],
+/// Up to this many classes, a pass for each is faster than a table.
+const FEW: usize = 4;
+/// The rows in a group.
+pub(crate) const GROUP: usize = 8;
+/// A cache line of this many rows fills half of a small second-level cache.
+const LONGEST_SEGMENT: usize = 4096;
+/// What a row's number is multiplied by in a group, so that one addressing mode finds its line.
+pub(crate) const ROW_STEP: usize = 8;
+
+/// Some neighbouring rows, in groups of one class and one size.
+#[derive(Clone, Debug)]
+pub(crate) struct Segment {
+    pub rows: Range<usize>,
+    /// Rows counted from the segment's first, times [`ROW_STEP`]. The row just past its end fills groups up.
+    pub groups: Vec<[u16; GROUP]>,
+    /// Each group's class.
+    pub classes: Vec<u32>,
 }
 
 /// Which rows of one batch belong to each class of one variable.
@@ -18,11 +29,20 @@ pub(crate) struct Group {
 /// Kernels add up a class's rows in registers and touch its sums once, so they want the rows in this order.
 #[derive(Clone, Debug)]
 pub struct Grouping {
-    rows: usize,
-    order: Vec<u16>,
+    /// With `classes` for a row that is left out.
+    labels: Vec<u32>,
+    classes: usize,
     /// Each class that has rows, with the end of its run in `order`.
     runs: Vec<(u32, u16)>,
-    groups: OnceLock<Vec<Group>>,
+    /// The rows of each class, and then those left out, in each of the parts that [`parts`] gives.
+    counts: Vec<Vec<u16>>,
+    order: OnceLock<Vec<u16>>,
+    segments: OnceLock<Vec<Segment>>,
+}
+
+/// Rows in even parts, none longer than a segment may be.
+fn parts(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    spans(0..rows, rows.div_ceil(rows.div_ceil(LONGEST_SEGMENT).max(1)))
 }
 
 impl Grouping {
@@ -35,70 +55,87 @@ impl Grouping {
     /// If there are more than [`Self::MAX_ROWS`] labels.
     pub fn new(classes: usize, labels: &[u32]) -> Self {
         assert!(labels.len() <= Self::MAX_ROWS, "a batch has too many rows");
-        let slot = |label: u32| (label as usize).min(classes);
-        // Four interleaved counts, since with few classes each increment would wait for the one before.
-        let mut next = vec![[0u16; 4]; classes + 1];
-        let quarter = labels.len().div_ceil(4);
-        let rows_at = |index: usize| (0..4).map(move |part| (part, part * quarter + index));
-        for index in 0..quarter {
-            for (part, row) in rows_at(index) {
-                if let Some(&label) = labels.get(row) {
-                    next[slot(label)][part] += 1;
+        let labels: Vec<u32> = labels.iter().map(|&label| label.min(classes as u32)).collect();
+        let count = |part: Range<usize>| {
+            let mut counts = vec![0; classes + 1];
+            if classes <= FEW {
+                for (class, count) in (0..).zip(&mut counts) {
+                    *count = labels[part.clone()].iter().map(|&label| u32::from(label == class)).sum::<u32>()
+                        as u16;
                 }
+            } else {
+                labels[part].iter().for_each(|&label| counts[label as usize] += 1);
             }
-        }
+            counts
+        };
+        let counts: Vec<_> = parts(labels.len()).map(count).collect();
         let (mut runs, mut end) = (Vec::new(), 0);
-        for (class, counts) in next.iter_mut().enumerate() {
-            let start = end;
-            for count in counts {
-                end += std::mem::replace(count, end);
-            }
-            if end > start && class < classes {
-                runs.push((class as u32, end));
-            }
+        for class in 0..classes {
+            let count: u16 = counts.iter().map(|counts| counts[class]).sum();
+            end += count;
+            runs.extend((count > 0).then_some((class as u32, end)));
         }
-        let mut order = vec![0; labels.len()];
-        for index in 0..quarter {
-            for (part, row) in rows_at(index) {
-                if let Some(&label) = labels.get(row) {
-                    let place = &mut next[slot(label)][part];
-                    order[usize::from(*place)] = row as u16;
-                    *place += 1;
-                }
-            }
-        }
-        order.truncate(runs.last().map_or(0, |&(_, end)| end.into()));
-        Self { rows: labels.len(), order, runs, groups: OnceLock::new() }
+        Self { labels, classes, runs, counts, order: OnceLock::new(), segments: OnceLock::new() }
     }
 
     /// The number of rows in the batch, those left out included.
     pub fn batch_rows(&self) -> usize {
-        self.rows
+        self.labels.len()
+    }
+
+    /// The number of rows that have a class.
+    pub(crate) fn kept_rows(&self) -> usize {
+        self.runs.last().map_or(0, |&(_, end)| end.into())
     }
 
     /// The rows that have a class, by class and then in their own order.
     pub fn order(&self) -> &[u16] {
-        &self.order
-    }
-
-    /// The same order, in groups of one size.
-    pub(crate) fn groups(&self) -> &[Group] {
-        self.groups.get_or_init(|| {
-            let mut groups = Vec::with_capacity(self.order.len() / GROUP + self.runs.len());
-            for (class, run) in self.runs() {
-                for real in self.order[run].chunks(GROUP) {
-                    let padded =
-                        || std::array::from_fn(|at| real.get(at).copied().unwrap_or(self.rows as u16));
-                    let rows = real.try_into().unwrap_or_else(|_| padded());
-                    groups.push(Group { class: class as u32, real: real.len() as f32, rows });
+        self.order.get_or_init(|| {
+            let mut order = vec![0; self.labels.len() + 1];
+            if self.classes <= FEW {
+                // With few classes a counter in memory would wait for its own last store, so each gets a pass.
+                let mut end = 0;
+                for &(class, _) in &self.runs {
+                    for (row, &label) in (0..).zip(&self.labels) {
+                        order[end] = row;
+                        end += usize::from(label == class);
+                    }
+                }
+            } else {
+                let mut next = vec![self.kept_rows() as u16; self.classes + 1];
+                self.runs().for_each(|(class, run)| next[class] = run.start as u16);
+                for (row, &label) in (0..).zip(&self.labels) {
+                    order[usize::from(next[label as usize])] = row;
+                    next[label as usize] += 1;
                 }
             }
-            groups
+            order.truncate(self.kept_rows());
+            order
         })
     }
 
+    /// The same order, for a few thousand rows at a time.
+    pub(crate) fn segments(&self) -> &[Segment] {
+        let segment = |(rows, counts): (Range<usize>, &Vec<u16>)| {
+            let (mut classes, mut next) = (Vec::with_capacity(rows.len() / GROUP + counts.len()), Vec::new());
+            for (class, &count) in (0..).zip(counts) {
+                next.push((classes.len() * GROUP) as u32);
+                classes.extend(std::iter::repeat_n(class, usize::from(count).div_ceil(GROUP)));
+            }
+            let mut groups = vec![[(rows.len() * ROW_STEP) as u16; GROUP]; classes.len()];
+            let (kept, places) = (next[self.classes] as usize / GROUP, groups.as_flattened_mut());
+            for (row, &label) in self.labels[rows.clone()].iter().enumerate() {
+                places[next[label as usize] as usize] = (row * ROW_STEP) as u16;
+                next[label as usize] += 1;
+            }
+            groups.truncate(kept);
+            Segment { rows, groups, classes }
+        };
+        self.segments.get_or_init(|| parts(self.labels.len()).zip(&self.counts).map(segment).collect())
+    }
+
     /// Each class that has rows, and where they stand in [`Self::order`].
-    pub fn runs(&self) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> + '_ {
+    pub fn runs(&self) -> impl Iterator<Item = (usize, Range<usize>)> + '_ {
         let mut start = 0;
         self.runs
             .iter()

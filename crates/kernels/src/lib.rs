@@ -7,6 +7,7 @@ mod isa;
 pub mod linalg;
 mod prefetch;
 mod products;
+mod running;
 mod sums;
 mod sweep;
 
@@ -15,5 +16,6 @@ pub use histograms::{Bins, Histograms};
 pub use isa::{InstructionSet, vectorized};
 pub use prefetch::prefetch;
 pub use products::{CrossProducts, Processor, ProductRequest};
+pub use running::{Labels, RunningSums};
 pub use sums::{ClassSums, Shape};
 pub use sweep::{Sweep, read_in_parallel, spans, sweep};

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use sidelight_traces::{Result, Sample, TraceSet, with_samples};
 
 use crate::linalg::{product_f32, product_f64};
-use crate::{Grouping, read_in_parallel, spans, vectorized};
+use crate::{Grouping, prefetch, read_in_parallel, spans, vectorized};
 
 /// Rows summed in working precision before the sums go into double precision.
 const DEPTH: usize = 1024;
@@ -82,9 +82,20 @@ impl CrossProducts {
 
     /// Reads the two windows of every row.
     pub fn compute(set: &dyn TraceSet, request: &ProductRequest, processor: Processor) -> Result<Self> {
+        Self::compute_blocks(set, request, processor, None)
+    }
+
+    /// The same, but if the two windows are one, only blocks of this size along the diagonal need be right.
+    pub fn compute_blocks(
+        set: &dyn TraceSet,
+        request: &ProductRequest,
+        processor: Processor,
+        block: Option<usize>,
+    ) -> Result<Self> {
+        let block = block.filter(|&size| request.is_symmetric() && size <= PANEL);
         match processor {
-            Processor::Cpu if request.precise => on_threads(set, request, product_f64),
-            Processor::Cpu => on_threads(set, request, product_f32),
+            Processor::Cpu if request.precise => on_threads(set, request, block, product_f64),
+            Processor::Cpu => on_threads(set, request, block, product_f32),
             Processor::Cuda => crate::cuda::products::compute(set, request),
         }
     }
@@ -95,39 +106,55 @@ type Product<F> = fn(ArrayViewMut2<F>, bool, ArrayView2<F>, ArrayView2<F>);
 fn on_threads<F: NdFloat + AsPrimitive<f64>>(
     set: &dyn TraceSet,
     request: &ProductRequest,
+    block: Option<usize>,
     product: Product<F>,
 ) -> Result<CrossProducts>
 where
     f64: AsPrimitive<F>,
 {
-    let parts: Vec<_> = spans(0..set.traces(), set.traces().div_ceil(rayon::current_num_threads())).collect();
+    let sides = &request.windows[..2 - usize::from(request.is_symmetric())];
+    let [height, width] = request.windows.each_ref().map(Range::len);
+    let panel_height = if sides.len() == 1 { PANEL.max(height / 8 / PANEL * PANEL) } else { height };
+    let panels: Vec<_> = spans(0..height, block.unwrap_or(panel_height))
+        .map(|rows| [rows.clone(), rows.start..if block.is_some() { rows.end } else { width }])
+        .collect();
+    // Thin blocks do too little with each number to wait for the second cache.
+    let depth = if block.is_some() { DEPTH / 8 } else { DEPTH };
+    let longest = if request.classes > 64 { Grouping::MAX_ROWS } else { 8 * DEPTH };
+    // Each part has its own sums, which only enough rows in each class pay for.
+    let share = set.traces().div_ceil(rayon::current_num_threads()).max(256 * request.classes);
+    let parts: Vec<_> = spans(0..set.traces(), share).collect();
     let states = parts.into_par_iter().map(|part| {
         let mut state = CrossProducts::empty(request);
-        let sides = &request.windows[..2 - usize::from(request.is_symmetric())];
-        let mut factors: Vec<_> = sides.iter().map(|window| Array2::<F>::zeros((DEPTH.min(part.len()), window.len()))).collect();
-        let mut scratch = Array2::<F>::zeros((request.windows[0].len(), request.windows[1].len()));
-        for rows in spans(part, (2 * DEPTH * request.classes).min(8 * DEPTH)) {
+        let factor = |window: &Range<usize>| Array2::<F>::zeros((depth.min(part.len()), window.len()));
+        let mut factors: Vec<_> = sides.iter().map(factor).collect();
+        let mut scratch = Array2::<F>::zeros((height, width));
+        let mut add = |mut sums: ArrayViewMut2<f64>, factors: &[Array2<F>], rows: usize| {
+            let [left, right] = [0, factors.len() - 1].map(|side| factors[side].slice(s![..rows, ..]));
+            for [ours, theirs] in &panels {
+ let (left, right) = (left.slice(s![.., ours.clone()]), right.slice(s![.., theirs.clone()]));
+ let panel = s![ours.clone(), theirs.clone()];
+ product(scratch.slice_mut(panel), false, left.t(), right);
+                sums.slice_mut(panel).zip_mut_with(&scratch.slice(panel), |sum, term| *sum += term.as_());
+            }
+        };
+        for rows in spans(part, (2 * DEPTH * request.classes).min(longest)) {
             let grouping = Grouping::new(request.classes, &request.labels[rows.clone()]);
-            let batches = sides.iter().map(|window| read_in_parallel(set, rows.clone(), window.clone())).collect::<Result<Vec<_>>>()?;
+            let read = |window: &Range<usize>| read_in_parallel(set, rows.clone(), window.clone());
+            let batches = sides.iter().map(read).collect::<Result<Vec<_>>>()?;
             for (class, run) in grouping.runs() {
-                for picked in grouping.order()[run.clone()].chunks(run.len().div_ceil(run.len().div_ceil(DEPTH))) {
+                let even_depth = run.len().div_ceil(run.len().div_ceil(depth));
+                for picked in grouping.order()[run].chunks(even_depth) {
                     for ((factor, batch), window) in factors.iter_mut().zip(&batches).zip(sides) {
-                        let (centre, scale) = (&request.centre[window.clone()], &request.scale[window.clone()]);
+                        let [centre, scale] = [request.centre, request.scale].map(|all| &all[window.clone()]);
                         with_samples!(batch, values => standardise(values.view(), picked, centre, scale, factor));
                     }
-                    let mut add = |sums: &mut Array3<f64>, factors: &[Array2<F>]| {
-                        let [left, right] = [0, factors.len() - 1].map(|side| factors[side].slice(s![..picked.len(), ..]));
-                        let width = if factors.len() == 1 { PANEL.max(left.ncols() / 8 / PANEL * PANEL) } else { left.ncols() };
-                        for panel in spans(0..left.ncols(), width) {
-                            let part = s![panel.clone(), panel.start..];
-                            product(scratch.slice_mut(part), false, left.slice(s![.., panel.clone()]).t(), right.slice(s![.., panel.start..]));
-                            sums.index_axis_mut(Axis(0), class).slice_mut(part).zip_mut_with(&scratch.slice(part), |sum, term| *sum += term.as_());
-                        }
-                    };
-                    add(&mut state.sums, &factors);
+                    add(state.sums.index_axis_mut(Axis(0), class), &factors, picked.len());
                     if request.squares {
-                        factors.iter_mut().for_each(|factor| factor.slice_mut(s![..picked.len(), ..]).mapv_inplace(|u| u * u));
-                        add(&mut state.squares, &factors);
+                        for factor in &mut factors {
+                            factor.slice_mut(s![..picked.len(), ..]).mapv_inplace(|u| u * u);
+                        }
+                        add(state.squares.index_axis_mut(Axis(0), class), &factors, picked.len());
                     }
                 }
             }
@@ -160,7 +187,13 @@ fn standardise<T: Sample, F: NdFloat>(
     vectorized(
         #[inline(always)]
         || {
-            for (out, &row) in out.chunks_exact_mut(centre.len()).zip(rows) {
+            for (index, (out, &row)) in out.chunks_exact_mut(centre.len()).zip(rows).enumerate() {
+                // The rows lie far apart, in an order that the hardware cannot foresee.
+                if let Some(&later) = rows.get(index + 6) {
+                    let start = values.as_ptr().wrapping_offset(later as isize * values.strides()[0]);
+                    let lines = (centre.len() * size_of::<T>()).div_ceil(64).min(16);
+                    (0..=lines).for_each(|line| prefetch(start.wrapping_byte_add(64 * line)));
+                }
                 let samples = values.row(row.into()).to_slice().expect("a batch's samples are adjacent");
                 for ((out, sample), (centre, scale)) in
                     out.iter_mut().zip(samples).zip(centre.iter().zip(scale))

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use ndarray::{Array2, s};
 use proptest::prelude::*;
-use sidelight_kernels::{ClassSums, Grouping, InstructionSet, Shape, Sweep, spans, sweep};
+use sidelight_kernels::{ClassSums, Grouping, InstructionSet, RunningSums, Shape, Sweep, spans, sweep};
 use sidelight_traces::{Batch, SampleType};
 
 /// A cheap seeded stream; the kernels care only that all bit patterns turn up.
@@ -118,7 +118,7 @@ proptest! {
                 parts[index % 2].update(&batch.slice(span.clone(), 0..columns), &groupings(&shapes, &labels, span));
             }
             let [mut all, other] = parts;
-            all.merge(&other);
+            all.merge(&ClassSums::from_bytes(&other.to_bytes()).unwrap());
             check(&all, &batch, &shapes, &labels);
         }
     }
@@ -143,6 +143,28 @@ fn many_plain_variables_match_a_naive_loop() {
 }
 
 #[test]
+fn many_float32_variables_lose_a_ten_millionth_of_the_spread() {
+    let shapes = [Shape { classes: 5, degree: 1, totals: false }; 3];
+    let (rows, columns) = (9000, 33);
+    // Every bit of the mantissa is in use, and the odd columns have a large offset.
+    let sample = |(row, column): (usize, usize)| {
+        (scramble(9, row * columns + column) as i32) as f32 * 1e-9 + (column % 2 * 5000) as f32
+    };
+    let (batch, labels) =
+        (Batch::from(Array2::from_shape_fn((rows, columns), sample)), random_labels(&shapes, rows, 2));
+    let mut sums = ClassSums::new(SampleType::F32, columns, &shapes);
+    sums.update(&batch, &groupings(&shapes, &labels, 0..rows));
+    let mut errors = -sums.sums(2, 1, 0..columns);
+    let deviations = batch.to_f64() - ndarray::Array1::from(sums.pivot(0..columns));
+    for (row, &label) in deviations.outer_iter().zip(&labels[2]).filter(|&(_, &label)| label < 5) {
+        errors.row_mut(label as usize).scaled_add(1.0, &row);
+    }
+    // In standard errors of a class's sum, since the samples' deviation is 1.24.
+    let worst = errors.fold(0.0, |worst, error| error.abs().max(worst)) / (1.24 * (rows as f64 / 6.0).sqrt());
+    assert!(worst < 1e-6, "{worst}");
+}
+
+#[test]
 fn full_range_samples_do_not_overflow_in_billions_of_rows() {
     let shapes =
         [Shape { classes: 2, degree: 2, totals: true }, Shape { classes: 2, degree: 1, totals: true }];
@@ -160,13 +182,59 @@ fn full_range_samples_do_not_overflow_in_billions_of_rows() {
     {
         let mut sums = ClassSums::new(batch.sample_type(), 2, &shapes).with_instructions(set);
         (0..8).for_each(|_| sums.update(batch, &grouped));
-        (0..16).for_each(|_| sums.merge(&sums.clone()));
+        (0..16).for_each(|_| sums.merge(&ClassSums::from_bytes(&sums.to_bytes()).unwrap()));
         assert_eq!(sums.counts(0), [1 << 34, 0]);
         let deviations = batch.to_f64() - ndarray::Array1::from(sums.pivot(0..2));
         for (variable, power) in [(0, 1), (0, 2), (1, 1), (1, 2)] {
             let expected = deviations.powi(power).sum_axis(ndarray::Axis(0)) * f64::from(1 << 19);
             assert_eq!(sums.total(variable, power as usize, 0..2), expected.to_vec());
         }
+    }
+}
+
+#[test]
+fn running_sums_match_a_naive_loop_for_any_batches_threads_and_saves() {
+    let shape = |(classes, degree, totals)| Shape { classes, degree, totals };
+    let many = [(40, 1, true), (256, 1, false), (256, 1, false), (256, 1, false)].map(shape);
+    let few = [shape((2, 4, true))];
+    for (shapes, kind, rows, columns, batch_rows) in [
+        (&few[..], SampleType::I16, 3000, 70, 1300),
+        (&few[..], SampleType::F32, 40, 20_000, 7),
+        (&many[..], SampleType::U8, 130, 700, 30),
+        (&many[..], SampleType::F64, 4500, 3, 100),
+    ] {
+        let (batch, labels) = (random_batch(kind, rows, columns, 6), random_labels(shapes, rows, 6));
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+        let mut parts = [(); 2].map(|()| RunningSums::new(kind, columns, shapes));
+        for (index, span) in spans(0..rows, batch_rows).enumerate() {
+            let labels = |variable: usize, rows: Range<usize>| labels[variable][span.clone()][rows].to_vec();
+            pool.install(|| {
+                parts[usize::from(index == 1)].update(&batch.slice(span.clone(), 0..columns), &labels)
+            });
+        }
+        let mut all = RunningSums::from_bytes(&parts[0].to_bytes()).unwrap();
+        all.merge(&parts[1]);
+        assert_eq!(
+            all.rows(),
+            labels[0].iter().filter(|&&label| (label as usize) < shapes[0].classes).count() as u64
+        );
+        check(&ClassSums::from_bytes(&all.to_bytes()).unwrap(), &batch, shapes, &labels);
+    }
+}
+
+#[test]
+fn saved_sums_that_are_cut_or_changed_are_refused() {
+    let shapes = [Shape { classes: 2, degree: 4, totals: true }];
+    let mut sums = ClassSums::new(SampleType::I16, 3, &shapes);
+    sums.update(
+        &random_batch(SampleType::I16, 9, 3, 1),
+        &groupings(&shapes, &random_labels(&shapes, 9, 1), 0..9),
+    );
+    let bytes = sums.to_bytes();
+    for at in 0..bytes.len() {
+        let mut changed = bytes.clone();
+        changed[at] ^= 4;
+        assert!(ClassSums::from_bytes(&bytes[..at]).is_err() && ClassSums::from_bytes(&changed).is_err());
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each job has a module with a serializable description of the run, a function that carries it
 //! out, and a serializable result. The command line's flags are those same descriptions.
 
+pub mod accumulate;
 pub mod attack;
 pub mod calibrate;
 mod context;

@@ -21,31 +21,42 @@ pub fn scan(
     resources: Resources,
     visit: Visit,
 ) -> Result<Coverage> {
-    let predictors: Vec<_> = subkeys.par_iter().map(|subkey| Predictor::new(subkey, levels)).collect();
-    let mut variables = Vec::new();
-    for (part, predictor) in predictors.iter().enumerate() {
-        variables.push((part, 0));
-        variables.extend((0..8).filter(|_| predictor.masked).map(|bit| (part, 1 << bit)));
-    }
-    let shapes =
-        (0..variables.len()).map(|index| Shape { classes: 256, degree: 1, totals: index == 0 }).collect();
-    let pass = Pass {
-        subkeys,
-        predictors,
-        variables,
-        shapes,
-        sample_type: set.sample_type(),
-        traces: set.traces(),
-        visit,
-    };
+    let predictors: Vec<_> = subkeys.par_iter().map(|subkey| Predictor::of(subkey, levels)).collect();
+    let sorting = Sorting::new(predictors.iter().map(|predictor| predictor.masked));
+    let (shapes, sample_type, traces) = (sorting.shapes(), set.sample_type(), set.traces());
+    let pass = Pass { subkeys, predictors, sorting, shapes, sample_type, traces, visit };
     Ok(Coverage::sum(sweep(set, &pass, resources.memory, resources.advance)?))
+}
+
+/// The variables by which traces are summed: each one's key part, and the bit that a trace's mask must
+/// have to count in it. A part's first takes all traces.
+pub struct Sorting(Vec<(usize, u8)>);
+
+impl Sorting {
+    pub fn new(are_masked: impl Iterator<Item = bool>) -> Self {
+        let mut variables = Vec::new();
+        for (part, is_masked) in are_masked.enumerate() {
+            variables.push((part, 0));
+            variables.extend((0..8).filter(|_| is_masked).map(|bit| (part, 1 << bit)));
+        }
+        Self(variables)
+    }
+
+    pub fn shapes(&self) -> Vec<Shape> {
+        (0..self.0.len()).map(|index| Shape { classes: 256, degree: 1, totals: index == 0 }).collect()
+    }
+
+    pub fn labels(&self, subkeys: &[Subkey], variable: usize, rows: Range<usize>) -> Vec<u32> {
+        let (part, bit) = self.0[variable];
+        let label = |&(input, mask): &(u8, u8)| if mask & bit == bit { input.into() } else { 256 };
+        subkeys[part].operands[rows].iter().map(label).collect()
+    }
 }
 
 struct Pass<'a> {
     subkeys: &'a [Subkey],
     predictors: Vec<Predictor>,
-    /// Each variable's part, and the bit that a trace's mask must have to count in it. A part's first takes all.
-    variables: Vec<(usize, u8)>,
+    sorting: Sorting,
     shapes: Vec<Shape>,
     sample_type: SampleType,
     traces: usize,
@@ -116,14 +127,8 @@ impl Sweep for Pass<'_> {
     }
 
     fn prepare(&self, rows: Range<usize>) -> Vec<Grouping> {
-        let group = |&(part, bit): &(usize, u8)| {
-            let label = |&(input, mask): &(u8, u8)| if mask & bit == bit { input.into() } else { 256 };
-            Grouping::new(
-                256,
-                &self.subkeys[part].operands[rows.clone()].iter().map(label).collect::<Vec<_>>(),
-            )
-        };
-        self.variables.iter().map(group).collect()
+        let group = |variable| Grouping::new(256, &self.sorting.labels(self.subkeys, variable, rows.clone()));
+        (0..self.shapes.len()).map(group).collect()
     }
 
     fn update(&self, sums: &mut ClassSums, groupings: &Vec<Grouping>, batch: &Batch) {
@@ -135,49 +140,58 @@ impl Sweep for Pass<'_> {
     }
 
     fn finish(&self, columns: Range<usize>, sums: ClassSums) -> Coverage {
-        let all = 0..columns.len();
-        let mean: Vec<f64> =
-            sums.total(0, 1, all.clone()).iter().map(|sum| sum / self.traces as f64).collect();
-        let norm = |(squares, mean): (&f64, &f64)| match squares - self.traces as f64 * mean * mean {
-            centred if centred < 0.0 => 0.0,
-            centred => centred.sqrt(),
-        };
-        let norms: Vec<f64> = sums.total(0, 2, all.clone()).iter().zip(&mean).map(norm).collect();
-
-        let most_tiles = if self.variables.len() > self.predictors.len() { 9 } else { 1 };
-        let buffers = || {
-            (
-                [(); 2].map(|()| vec![Tile::ZERO; most_tiles]),
-                vec![[0.0; LANES]; self.predictors[0].inverse_norms.len()],
-            )
-        };
-        let chunks: Vec<_> = spans(all, CHUNK).collect();
-        chunks.into_par_iter().with_min_len(4).for_each_init(buffers, |(tiles, correlations), chunk| {
-            let usable = |at: usize| chunk.clone().nth(at).filter(|&column| norms[column].is_normal());
-            let standard = Standard {
-                columns: chunk.clone(),
-                mean: from_fn(|at| usable(at).map_or(0.0, |column| mean[column])),
-                scale: from_fn(|at| usable(at).map_or(0.0, |column| norms[column].recip())),
-            };
-            for (variable, &(part, _)) in self.variables.iter().enumerate().filter(|(_, (_, bit))| *bit == 0)
-            {
-                let predictor = &self.predictors[part];
-                vectorized(
-                    #[inline(always)]
-                    || standard.fill(&sums, variable, tiles, predictor.masked),
-                );
-                for (half, tiles) in spans(chunk.clone(), LANES).zip(tiles.iter_mut()) {
-                    predictor.correlate(&mut tiles[..if predictor.masked { 8 } else { 1 }], correlations);
-                    (self.visit)(&Strip {
-                        part,
-                        columns: columns.start + half.start..columns.start + half.end,
-                        correlations,
-                        trace_norms: &norms[half],
-                        inverse_norms: &predictor.inverse_norms,
-                    });
-                }
-            }
-        });
-        Coverage::of(&norms)
+        correlate(&self.predictors, &sums, columns.start, self.visit)
     }
+}
+
+/// Each column's mean, less its pivot, and √Σ(x − x̄)².
+pub fn column_norms(sums: &ClassSums) -> (Vec<f64>, Vec<f64>) {
+    let (all, traces) = (0..sums.columns(), sums.counts(0).iter().sum::<u64>() as f64);
+    let mean: Vec<f64> = sums.total(0, 1, all.clone()).iter().map(|sum| sum / traces).collect();
+    let norm = |(squares, mean): (&f64, &f64)| match squares - traces * mean * mean {
+        centred if centred < 0.0 => 0.0,
+        centred => centred.sqrt(),
+    };
+    let norms = sums.total(0, 2, all).iter().zip(&mean).map(norm).collect();
+    (mean, norms)
+}
+
+/// Turns finished sums, whose columns start at `first`, into every guess's correlations.
+pub fn correlate(predictors: &[Predictor], sums: &ClassSums, first: usize, visit: Visit) -> Coverage {
+    let (mean, norms) = column_norms(sums);
+    let most_tiles = if predictors.iter().any(|predictor| predictor.masked) { 9 } else { 1 };
+    let buffers = || {
+        (
+            [(); 2].map(|()| vec![Tile::ZERO; most_tiles]),
+            vec![[0.0; LANES]; predictors[0].inverse_norms.len()],
+        )
+    };
+    let chunks: Vec<_> = spans(0..sums.columns(), CHUNK).collect();
+    chunks.into_par_iter().with_min_len(4).for_each_init(buffers, |(tiles, correlations), chunk| {
+        let usable = |at: usize| chunk.clone().nth(at).filter(|&column| norms[column].is_normal());
+        let standard = Standard {
+            columns: chunk.clone(),
+            mean: from_fn(|at| usable(at).map_or(0.0, |column| mean[column])),
+            scale: from_fn(|at| usable(at).map_or(0.0, |column| norms[column].recip())),
+        };
+        let mut variable = 0;
+        for (part, predictor) in predictors.iter().enumerate() {
+            vectorized(
+                #[inline(always)]
+                || standard.fill(sums, variable, tiles, predictor.masked),
+            );
+            variable += if predictor.masked { 9 } else { 1 };
+            for (half, tiles) in spans(chunk.clone(), LANES).zip(tiles.iter_mut()) {
+                predictor.correlate(&mut tiles[..if predictor.masked { 8 } else { 1 }], correlations);
+                visit(&Strip {
+                    part,
+                    columns: first + half.start..first + half.end,
+                    correlations,
+                    trace_norms: &norms[half],
+                    inverse_norms: &predictor.inverse_norms,
+                });
+            }
+        }
+    });
+    Coverage::of(&norms)
 }

@@ -3,10 +3,12 @@
 //! A bit at a sample is *stable* if a distance-of-means attack on that one bit and sample ranks the
 //! true key first, both on all traces and on a random 99% of them.
 
+use std::array::from_fn;
 use std::collections::HashSet;
 use std::sync::Mutex;
 
 use serde::Serialize;
+use sidelight_kernels::vectorized;
 use sidelight_stats::distribution::student;
 use sidelight_traces::{SampleAxis, TraceSet};
 
@@ -103,14 +105,21 @@ fn wins(
             strip.correlations.chunks(256).zip(strip.inverse_norms.chunks(256)).enumerate()
         {
             // The difference of means is the regression's slope: r·‖x‖/‖h‖.
-            let mut rival = [0.0; LANES];
-            for guess in (0..256).filter(|&guess| guess != own) {
-                let slope = correlations[guess].map(|correlation| correlation.abs() * inverse_norms[guess]);
-                rival =
-                    std::array::from_fn(
-                        |lane| if slope[lane] > rival[lane] { slope[lane] } else { rival[lane] },
-                    );
-            }
+            let rival = vectorized(
+                #[inline(always)]
+                move || {
+                    // Magnitudes are ordered as their bits are, and whole numbers have a vector maximum.
+                    let mut highest = [0; LANES];
+                    for (guess, (&correlations, &inverse_norm)) in
+                        correlations.iter().zip(inverse_norms).enumerate()
+                    {
+                        let factor = if guess == own { 0.0 } else { inverse_norm };
+                        highest =
+                            from_fn(|lane| (correlations[lane] * factor).abs().to_bits().max(highest[lane]));
+                    }
+                    highest.map(f32::from_bits)
+                },
+            );
             for (lane, column) in strip.columns.clone().enumerate() {
                 let correlation = f64::from(correlations[own][lane]);
                 let slope = correlation * f64::from(inverse_norms[own]);

@@ -5,7 +5,9 @@
 
 mod classes;
 mod effects;
+mod pairs;
 mod peaks;
+mod running;
 mod table;
 mod walsh;
 
@@ -13,9 +15,11 @@ use std::ops::Range;
 
 pub use effects::{EffectCurve, Effects, Spread, StableEffects, stable_effects};
 pub use peaks::{Course, Peaks};
+pub use running::Operands;
 use sidelight_traces::TraceSet;
 pub use table::Table;
 
+use crate::sets::Pairing;
 use crate::{Resources, Result, Subkey};
 
 /// The columns that are finished together.
@@ -24,11 +28,14 @@ type Lanes = [f32; LANES];
 
 /// The number that a target's byte is taken to leak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(clippy::large_enum_variant, reason = "an attack has at most eight")]
 pub enum Level {
     /// The number of ones among the bits of this mask.
     Weight(u8),
     /// The byte itself.
     Value,
+    /// Any number for each value. It is no sum over bits, so it serves only subkeys with no mask.
+    Table([u16; 256]),
 }
 
 impl Level {
@@ -38,10 +45,11 @@ impl Level {
     }
 
     #[inline(always)]
-    fn of(self, value: u8) -> u8 {
+    fn of(&self, value: u8) -> u16 {
         match self {
-            Self::Weight(bits) => (value & bits).count_ones() as u8,
-            Self::Value => value,
+            Self::Weight(bits) => (value & bits).count_ones() as u16,
+            Self::Value => value.into(),
+            Self::Table(levels) => levels[usize::from(value)],
         }
     }
 }
@@ -53,6 +61,27 @@ pub enum Hypotheses<'a> {
     Subkeys(Vec<Subkey>, Vec<Level>),
     /// The user's own predictions.
     Table(Table<'a>),
+}
+
+/// What hypotheses are correlated with.
+#[derive(Clone, Copy)]
+pub struct Columns<'a> {
+    /// The traces.
+    pub set: &'a dyn TraceSet,
+    /// At second order, the pairs whose centred products take the place of the samples.
+    pub pairing: Option<&'a Pairing>,
+}
+
+impl<'a> Columns<'a> {
+    /// The samples themselves.
+    pub fn of(set: &'a dyn TraceSet) -> Self {
+        Self { set, pairing: None }
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.pairing.map_or(self.set.samples(), Pairing::pairs)
+    }
 }
 
 /// One key part's correlations with a few columns.
@@ -139,6 +168,21 @@ impl Hypotheses<'_> {
             Self::Table(table) => table.candidates as f64 * (traces * (samples * 0.04 + 6.0) + samples * 2.0),
         };
         self.parts() as f64 * one_part
+    }
+
+    fn scan_columns(
+        &self,
+        Columns { set, pairing }: Columns,
+        resources: Resources,
+        visit: Visit,
+    ) -> Result<Coverage> {
+        match (self, pairing) {
+            (_, None) => self.scan(set, resources, visit),
+            (Self::Subkeys(subkeys, levels), Some(pairing)) => {
+                pairs::scan(subkeys, levels, (set, pairing), resources, visit)
+            }
+            (_, Some(pairing)) => self.scan(&pairing.products(set), resources, visit),
+        }
     }
 
     fn scan(&self, set: &dyn TraceSet, resources: Resources, visit: Visit) -> Result<Coverage> {

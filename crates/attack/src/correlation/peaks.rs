@@ -6,9 +6,8 @@ use std::sync::Mutex;
 use serde::Serialize;
 use sidelight_kernels::vectorized;
 use sidelight_stats::distribution::{chi_square, normal, student};
-use sidelight_traces::TraceSet;
 
-use super::{Coverage, Hypotheses, LANES, Lanes, Level, Strip};
+use super::{Columns, Coverage, Hypotheses, LANES, Lanes, Level, Strip};
 use crate::{Evidence, Resources, Result, Subkey, best};
 
 /// Squared correlations that agree this closely, relatively, differ only by rounding, and tie.
@@ -43,7 +42,6 @@ pub struct Course {
 }
 
 /// Peaks as their strength's bits above the column's complement, so that the greatest is the highest and earliest.
-#[derive(Clone)]
 struct Running {
     peaks: Vec<u64>,
     highest: u64,
@@ -84,6 +82,36 @@ impl Running {
     }
 }
 
+/// Every part's running peaks, which threads share.
+pub(super) struct Highest(Vec<Mutex<Running>>);
+
+impl Highest {
+    pub fn new(parts: usize, candidates: usize) -> Self {
+        let empty = |_| Mutex::new(Running { peaks: vec![0; candidates], highest: 0, total_there: 0.0 });
+        Self((0..parts).map(empty).collect())
+    }
+
+    pub fn add(&self, strip: &Strip) {
+        let mut running = self.0[strip.part].lock().expect("no thread panics");
+        vectorized(
+            #[inline(always)]
+            || running.add(strip),
+        );
+    }
+
+    fn parts(self) -> impl Iterator<Item = Running> {
+        self.0.into_iter().map(|part| part.into_inner().expect("no thread panics"))
+    }
+
+    /// Parts × guesses.
+    pub fn strengths(self) -> ndarray::Array2<f64> {
+        let parts: Vec<_> = self.parts().map(|part| part.peaks).collect();
+        ndarray::Array2::from_shape_fn((parts.len(), parts[0].len()), |(part, guess)| {
+            strength_of(parts[part][guess])
+        })
+    }
+}
+
 fn column_of(key: u64) -> usize {
     !(key as u32) as usize
 }
@@ -94,47 +122,33 @@ fn strength_of(key: u64) -> f64 {
 
 impl Hypotheses<'_> {
     /// Runs the attack, and gives each part's peaks.
-    pub fn peaks(&self, set: &dyn TraceSet, resources: Resources) -> Result<(Vec<Peaks>, Coverage)> {
-        let empty = Running { peaks: vec![0; self.candidates()], highest: 0, total_there: 0.0 };
-        let parts: Vec<_> = (0..self.parts()).map(|_| Mutex::new(empty.clone())).collect();
-        let coverage = self.scan(set, resources, &|strip| {
-            let mut running = parts[strip.part].lock().expect("no thread panics");
-            vectorized(
-                #[inline(always)]
-                || running.add(strip),
-            );
-        })?;
-        let peaks = |(index, part): (usize, Mutex<Running>)| {
-            let Running { peaks, highest, total_there } = part.into_inner().expect("no thread panics");
-            Peaks {
-                strength: with_ties(peaks.iter().copied().map(strength_of).collect()),
-                column: peaks.iter().copied().map(column_of).collect(),
-                background: (f64::from(total_there) - strength_of(highest)) / (peaks.len() - 1) as f64,
-                traces: set.traces(),
-                levels: self.levels(),
-                highest_ghost: match self {
-                    Self::Subkeys(subkeys, _) => {
-                        (GHOST_DEVIATIONS / input_values(&subkeys[index]).sqrt()).min(1.0)
-                    }
-                    Self::Table(_) => 1.0,
-                },
-                is_bitwise: matches!(self, Self::Subkeys(_, levels) if matches!(levels[0], Level::Weight(bits) if bits.is_power_of_two())),
-            }
+    pub fn peaks(&self, columns: Columns, resources: Resources) -> Result<(Vec<Peaks>, Coverage)> {
+        let parts = Highest::new(self.parts(), self.candidates());
+        let coverage = self.scan_columns(columns, resources, &|strip| parts.add(strip))?;
+        let peaks = |(index, Running { peaks, highest, total_there }): (usize, Running)| Peaks {
+            strength: with_ties(peaks.iter().copied().map(strength_of).collect()),
+            column: peaks.iter().copied().map(column_of).collect(),
+            background: (f64::from(total_there) - strength_of(highest)) / (peaks.len() - 1) as f64,
+            traces: columns.set.traces(),
+            levels: self.levels(),
+            highest_ghost: match self {
+                Self::Subkeys(subkeys, _) => {
+                    (GHOST_DEVIATIONS / input_values(&subkeys[index]).sqrt()).min(1.0)
+                }
+                Self::Table(_) => 1.0,
+            },
+            is_bitwise: matches!(self, Self::Subkeys(_, levels) if matches!(levels[0], Level::Weight(bits) if bits.is_power_of_two())),
         };
-        Ok((parts.into_iter().enumerate().map(peaks).collect(), coverage))
+        Ok((parts.parts().enumerate().map(peaks).collect(), coverage))
     }
 
     /// Follows one guess of each part through the columns.
-    pub fn courses(
-        &self,
-        set: &dyn TraceSet,
-        guesses: &[usize],
-        resources: Resources,
-    ) -> Result<Vec<Course>> {
-        let empty =
-            || Mutex::new(Course { followed: vec![0.0; set.samples()], others: vec![0.0; set.samples()] });
+    pub fn courses(&self, columns: Columns, guesses: &[usize], resources: Resources) -> Result<Vec<Course>> {
+        let empty = || {
+            Mutex::new(Course { followed: vec![0.0; columns.count()], others: vec![0.0; columns.count()] })
+        };
         let (parts, candidates): (Vec<_>, _) = (guesses.iter().map(|_| empty()).collect(), self.candidates());
-        self.scan(set, resources, &|strip| {
+        self.scan_columns(columns, resources, &|strip| {
             let (own, mut others) = (guesses[strip.part], [0.0; LANES]);
             for strength in
                 (0..candidates).filter(|&guess| guess != own).map(|guess| strip.strength(guess, candidates))

@@ -31,14 +31,16 @@ impl Table<'_> {
     }
 
     /// Refuses predictions that are not finite, or that are the same for every trace.
-    pub fn check(&self) -> Result<()> {
-        let survey = Survey::of(&*self.predictions)?;
-        let deviation = survey.deviation();
+    pub fn check(&self, memory: usize) -> Result<()> {
+        let Survey { deviation, damaged, .. } = Survey::of(&*self.predictions, memory)?;
         let is_constant = |part: &&usize| {
             deviation[*part * self.candidates..][..self.candidates].iter().all(|&spread| spread == 0.0)
         };
-        if survey.damaged_values() > 0 {
-            Err(Error::Invalid(format!("{} of the hypotheses are NaN or infinite", survey.damaged_values())))
+        if !damaged.is_empty() {
+            Err(Error::Invalid(format!(
+                "the hypotheses of {} candidates are NaN or infinite in some trace",
+                damaged.len()
+            )))
         } else if let Some(part) = self.parts.iter().find(is_constant) {
             Err(Error::Invalid(format!("the hypothesis for part {part} does not vary from trace to trace")))
         } else {
@@ -47,10 +49,11 @@ impl Table<'_> {
     }
 
     pub(super) fn scan(&self, set: &dyn TraceSet, resources: Resources, visit: Visit) -> Result<Coverage> {
-        let (predicted, measured) = (Survey::of(&*self.predictions)?, Survey::of(set)?);
+        let (predicted, measured) =
+            (Survey::of(&*self.predictions, resources.memory)?, Survey::of(set, resources.memory)?);
         let root = (set.traces() as f64).sqrt();
-        let mut norms: Vec<f64> = measured.deviation().iter().map(|deviation| deviation * root).collect();
-        measured.damaged().into_iter().for_each(|sample| norms[sample] = f64::NAN);
+        let mut norms: Vec<f64> = measured.deviation.iter().map(|deviation| deviation * root).collect();
+        measured.damaged.iter().for_each(|&sample| norms[sample] = f64::NAN);
         let scale: Vec<f64> =
             norms.iter().map(|norm| if norm.is_normal() { norm.recip() } else { 0.0 }).collect();
         let predicted_scale: Vec<f64> = predicted.scale().iter().map(|scale| scale / root).collect();

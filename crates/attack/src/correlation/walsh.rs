@@ -80,14 +80,27 @@ pub struct Predictor {
 }
 
 impl Predictor {
-    pub fn new(subkey: &Subkey, levels: &[Level]) -> Self {
-        let masked = subkey.is_masked();
+    pub fn of(subkey: &Subkey, levels: &[Level]) -> Self {
+        let mut counts = OperandCounts::new(subkey.is_masked());
+        counts.add(&subkey.operands);
+        Self::new(&subkey.table, &counts, levels)
+    }
+
+    pub fn new(table: &[u8; 256], counts: &OperandCounts, levels: &[Level]) -> Self {
+        let masked = counts.is_masked();
         let sign = |value: u8, bit: usize| if bit < 8 && value >> bit & 1 == 1 { 1.0 } else { -1.0 };
-        let mut spectra = subkey.table.map(|value| from_fn(|bit| sign(value, bit) / 512.0));
+        let mut spectra = table.map(|value| from_fn(|bit| sign(value, bit) / 512.0));
         transform(&mut spectra);
         let terms = |level: &Level| {
             let term = |bit: usize, input: usize| f32::from(level.of(1 << bit)) * spectra[input][bit];
-            if masked {
+            if let Level::Table(_) = level {
+                assert!(!masked, "a table of levels takes no mask");
+                // Centred traces do not see the mean, whose rounding would only cost digits.
+                let mean = table.iter().map(|&value| f32::from(level.of(value))).sum::<f32>() / 256.0;
+                let mut spectrum = table.map(|value| [(f32::from(level.of(value)) - mean) / 256.0; LANES]);
+                transform(&mut spectrum);
+                vec![(0, spectrum.map(|lanes| lanes[0]))]
+            } else if masked {
                 (0..8)
                     .filter(|bit| level.of(1 << bit) > 0)
                     .map(|bit| (bit, from_fn(|input| term(bit, input))))
@@ -99,7 +112,7 @@ impl Predictor {
         Self {
             masked,
             terms: levels.iter().map(terms).collect(),
-            inverse_norms: inverse_norms(subkey, levels, masked),
+            inverse_norms: inverse_norms(table, counts, levels),
         }
     }
 
@@ -128,34 +141,58 @@ impl Predictor {
     }
 }
 
+/// The traces with each mask, if there are masks, and each input.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct OperandCounts(Vec<u64>);
+
+impl OperandCounts {
+    pub fn new(is_masked: bool) -> Self {
+        Self(vec![0; if is_masked { 256 * 256 } else { 256 }])
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_masked(&self) -> bool {
+        self.len() > 256
+    }
+
+    pub fn add(&mut self, operands: &[(u8, u8)]) {
+        operands
+            .iter()
+            .for_each(|&(input, mask)| self.0[usize::from(u16::from_le_bytes([input, mask]))] += 1);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(ours, theirs)| *ours += theirs);
+    }
+}
+
 /// 1 / √Σ(h − h̄)² for each level and guess, over the traces at hand, or 0 where h is constant.
-fn inverse_norms(subkey: &Subkey, levels: &[Level], masked: bool) -> Vec<f32> {
-    let mut counts = vec![[0u32; 256]; if masked { 256 } else { 1 }];
+fn inverse_norms(table: &[u8; 256], OperandCounts(counts): &OperandCounts, levels: &[Level]) -> Vec<f32> {
+    // Whole numbers in the sums stay exact up to 2³⁷ traces, or with a table of levels 2²¹.
     let mut sums = vec![[[0.0f64; 256]; 2]; levels.len()];
-    // A count fits 32 bits, and whole numbers in the sums stay exact up to 2³⁷ traces.
-    for operands in subkey.operands.chunks(u32::MAX as usize) {
-        operands.iter().for_each(|&(input, mask)| counts[usize::from(mask)][usize::from(input)] += 1);
-        for input in 0..256 {
-            let values: [u8; 256] = from_fn(|guess| subkey.table[input ^ guess]);
-            for (mask, counts) in counts.iter_mut().enumerate().filter(|(_, counts)| counts[input] > 0) {
-                let count = f64::from(std::mem::take(&mut counts[input]));
-                vectorized(
-                    #[inline(always)]
-                    || {
-                        for (level, [sums, squares]) in levels.iter().zip(&mut sums) {
-                            let predictions: [u8; 256] =
-                                from_fn(|guess| level.of(values[guess] ^ mask as u8));
-                            for (guess, prediction) in predictions.into_iter().map(f64::from).enumerate() {
-                                sums[guess] += count * prediction;
-                                squares[guess] += count * prediction * prediction;
-                            }
+    for input in 0..256 {
+        let values: [u8; 256] = from_fn(|guess| table[input ^ guess]);
+        for (mask, &count) in counts[input..].iter().step_by(256).enumerate().filter(|&(_, &count)| count > 0)
+        {
+            let count = count as f64;
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (level, [sums, squares]) in levels.iter().zip(&mut sums) {
+                        let predictions: [u16; 256] = from_fn(|guess| level.of(values[guess] ^ mask as u8));
+                        for (guess, prediction) in predictions.into_iter().map(f64::from).enumerate() {
+                            sums[guess] += count * prediction;
+                            squares[guess] += count * prediction * prediction;
                         }
-                    },
-                );
-            }
+                    }
+                },
+            );
         }
     }
-    let traces = subkey.operands.len() as f64;
+    let traces = counts.iter().sum::<u64>() as f64;
     let inverse = |(sum, squares): (&f64, &f64)| match squares - sum * (sum / traces) {
         // Whole numbers that are not all equal give at least ½.
         centred if centred > 0.25 => centred.sqrt().recip() as f32,

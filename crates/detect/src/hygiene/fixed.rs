@@ -13,12 +13,12 @@ const LEAST_SHARE: f64 = 0.003;
 /// The plaintexts that fill far more rows than the others do, most frequent first, and a last class for the rest.
 pub(crate) fn fixed_inputs(capture: &Capture, keep: &[bool]) -> Option<Labels> {
     let plaintext = capture.plaintext.as_ref()?.as_standard_layout();
-    let rows: Vec<&[u8]> = plaintext.as_slice()?.chunks_exact(plaintext.ncols().max(1)).collect();
+    let rows = plaintext.as_slice()?.chunks_exact(plaintext.ncols().max(1));
     let mut sampled = BTreeMap::<_, usize>::new();
     for index in 0..rows.len().min(SAMPLED_ROWS) {
         // A prime stride cannot fall in step with alternating groups.
         let row = if rows.len() <= SAMPLED_ROWS { index } else { index * 2_654_435_761 % rows.len() };
-        *sampled.entry(rows[row]).or_default() += usize::from(keep[row]);
+        *sampled.entry(rows.clone().nth(row)?).or_default() += usize::from(keep[row]);
     }
     let total: usize = sampled.values().sum();
     let mut frequent: Vec<_> = sampled.into_iter().collect();
@@ -28,10 +28,10 @@ pub(crate) fn fixed_inputs(capture: &Capture, keep: &[bool]) -> Option<Labels> {
     let name =
         |index: usize| if frequent.len() == 1 { "fixed".to_owned() } else { format!("fixed {}", index + 1) };
     let class =
-        |row: &&[u8]| frequent.iter().position(|(fixed, _)| fixed == row).unwrap_or(frequent.len()) as u32;
+        |row: &[u8]| frequent.iter().position(|&(fixed, _)| fixed == row).unwrap_or(frequent.len()) as u32;
     (!frequent.is_empty()).then(|| Labels {
         name: "fixed-plaintext".to_owned(),
-        classes: rows.iter().map(class).collect(),
+        classes: rows.map(class).collect(),
         names: (0..frequent.len()).map(name).chain(["random".to_owned()]).collect(),
         values: None,
     })

@@ -12,12 +12,12 @@
 
 use std::ops::Range;
 
-use bytemuck::{Zeroable, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{Zeroable, cast_slice, cast_slice_mut, pod_read_unaligned, zeroed_vec};
 use sidelight_traces::Sample;
 
 use super::tile::{STREAMS, Step, Tile};
 use super::words::{Narrow, Wide, Words, lane};
-use super::{Aligned, CHUNK, Shape, lanewise};
+use super::{Aligned, CHUNK, Cells, Shape, lanewise};
 use crate::Grouping;
 use crate::isa::{InstructionSet, Kernel};
 
@@ -56,8 +56,7 @@ impl Short for u16 {
 /// Rows of sums, one a class or a single pooled one: 32-bit lanes in front of wide integers.
 #[derive(Clone)]
 struct Ledger {
-    chunks: usize,
-    /// Row × chunk.
+    cells: Cells,
     lanes: Vec<Aligned<Wide>>,
     /// The sums of `q >> 16`, for 16-bit squares only.
     top_halves: Vec<Aligned<Wide>>,
@@ -67,10 +66,10 @@ struct Ledger {
 }
 
 impl Ledger {
-    fn new(rows: usize, chunks: usize, split: bool) -> Self {
-        let zeros = |wanted: bool| vec![Aligned([0; CHUNK]); if wanted { rows * chunks } else { 0 }];
+    fn new(cells: Cells, split: bool) -> Self {
+        let (rows, zeros) = (cells.classes, |wanted: bool| zeroed_vec(if wanted { cells.len() } else { 0 }));
         Self {
-            chunks,
+            cells,
             lanes: zeros(true),
             top_halves: zeros(split),
             pending: vec![0; rows],
@@ -81,7 +80,7 @@ impl Ledger {
     /// What one chunk's lanes hold, which is below 2⁴⁶ and so exact, in column order.
     #[inline(always)]
     fn unsettled(&self, row: usize, chunk: usize) -> [f64; CHUNK] {
-        let at = row * self.chunks + chunk;
+        let at = self.cells.at(row, chunk);
         let lanes = &self.lanes[at].0;
         let mut values = [0.0; CHUNK];
         match self.top_halves.get(at) {
@@ -106,15 +105,29 @@ impl Ledger {
         })
     }
 
+    /// Puts back one chunk's [`Self::totals`] over `count` samples.
+    fn restore(&mut self, row: usize, count: u64, chunk: usize, totals: [i128; CHUNK]) {
+        if count > MOST_PENDING as u64 {
+            self.settled[row].resize(self.cells.chunks, [0; CHUNK]);
+            self.settled[row][chunk] = totals;
+            return;
+        }
+        self.pending[row] = count as usize;
+        for (column, total) in totals.into_iter().enumerate() {
+            self.lanes[self.cells.at(row, chunk)].0[lane(column)] = total as i32;
+            if let Some(Aligned(tops)) = self.top_halves.get_mut(self.cells.at(row, chunk)) {
+                tops[lane(column)] = (total >> 16) as i32;
+            }
+        }
+    }
+
     fn make_room(&mut self, row: usize, incoming: usize) {
         if self.pending[row] + incoming > MOST_PENDING {
-            self.settled[row] = (0..self.chunks).map(|chunk| self.totals(row, chunk)).collect();
-            for plane in [&mut self.lanes, &mut self.top_halves] {
-                plane
-                    .iter_mut()
-                    .skip(row * self.chunks)
-                    .take(self.chunks)
-                    .for_each(|lanes| lanes.0 = [0; CHUNK]);
+            self.settled[row] = (0..self.cells.chunks).map(|chunk| self.totals(row, chunk)).collect();
+            for at in (0..self.cells.chunks).map(|chunk| self.cells.at(row, chunk)) {
+                for plane in [&mut self.lanes, &mut self.top_halves] {
+                    plane.get_mut(at).into_iter().for_each(|lanes| lanes.0 = [0; CHUNK]);
+                }
             }
             self.pending[row] = 0;
         }
@@ -125,7 +138,7 @@ impl Ledger {
         for row in 0..self.pending.len() {
             self.make_room(row, other.pending[row]);
             if !other.settled[row].is_empty() {
-                self.settled[row].resize(self.chunks, [0; CHUNK]);
+                self.settled[row].resize(self.cells.chunks, [0; CHUNK]);
                 let pairs =
                     self.settled[row].as_flattened_mut().iter_mut().zip(other.settled[row].as_flattened());
                 pairs.for_each(|(ours, theirs)| *ours += theirs);
@@ -150,15 +163,15 @@ pub(super) struct Exact {
 }
 
 impl Exact {
-    pub fn new<T: Short>(shape: Shape, chunks: usize) -> Self {
-        let squares = |rows| Ledger::new(rows, chunks, size_of::<T>() == 2);
+    pub fn new<T: Short>(shape: Shape, cells: Cells) -> Self {
+        let squares = |classes| Ledger::new(Cells { classes, ..cells }, size_of::<T>() == 2);
         Self {
             offset: T::OFFSET,
-            sums: Ledger::new(shape.classes, chunks, false),
+            sums: Ledger::new(cells, false),
             squares: shape.rows_of_squares().map(squares),
             extremes: vec![
                 Aligned([[i16::MAX; CHUNK], [i16::MIN; CHUNK]]);
-                if shape.totals { chunks } else { 0 }
+                if shape.totals { cells.chunks } else { 0 }
             ],
         }
     }
@@ -169,7 +182,7 @@ impl Exact {
             self.sums.make_room(class, run.len());
         }
         match &mut self.squares {
-            Some(pooled) if pooled.pending.len() == 1 => pooled.make_room(0, grouping.order().len()),
+            Some(pooled) if pooled.pending.len() == 1 => pooled.make_room(0, grouping.kept_rows()),
             Some(squares) => grouping.runs().for_each(|(class, run)| squares.make_room(class, run.len())),
             None => {}
         }
@@ -183,9 +196,32 @@ impl Exact {
         }
     }
 
-    /// The sums' lanes, as class × chunk.
+    /// The sums' lanes.
     pub fn lanes(&mut self) -> &mut [Aligned<Wide>] {
         &mut self.sums.lanes
+    }
+
+    /// All that is kept of a chunk, in the order in which it is saved.
+    pub fn saved(&self, chunk: usize) -> impl Iterator<Item = [i128; CHUNK]> {
+        let ledgers = std::iter::once(&self.sums).chain(&self.squares);
+        let sums = ledgers
+            .flat_map(move |ledger| (0..ledger.pending.len()).map(move |row| ledger.totals(row, chunk)));
+        sums.chain(
+            self.extremes.get(chunk).into_iter().flat_map(|sides| sides.0.map(|side| side.map(i128::from))),
+        )
+    }
+
+    /// The opposite of [`Self::saved`], for classes of these counts.
+    pub fn restore(&mut self, counts: &[u64], chunk: usize, saved: &mut impl Iterator<Item = [i128; CHUNK]>) {
+        let pooled = [counts.iter().sum()];
+        for ledger in std::iter::once(&mut self.sums).chain(&mut self.squares) {
+            let counts = if ledger.pending.len() == 1 { &pooled } else { counts };
+            for ((row, &count), totals) in counts.iter().enumerate().zip(&mut *saved) {
+                ledger.restore(row, count, chunk, totals);
+            }
+        }
+        let sides = self.extremes.get_mut(chunk).into_iter().flat_map(|sides| &mut sides.0);
+        sides.zip(saved).for_each(|(side, values)| *side = values.map(|value| value as i16));
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -215,7 +251,8 @@ impl Exact {
     #[inline(always)]
     pub fn small_total(&self, count: u64, chunk: usize, pivot: &[f64; CHUNK]) -> Option<[f64; CHUNK]> {
         let mut total = (count <= MOST_PENDING as u64).then_some([0; CHUNK])?;
-        for Aligned(lanes) in self.sums.lanes[chunk..].iter().step_by(self.sums.chunks) {
+        for class in 0..self.sums.cells.classes {
+            let Aligned(lanes) = &self.sums.lanes[self.sums.cells.at(class, chunk)];
             total = lanewise(|at| total[at] + lanes[at]);
         }
         Some(lanewise(|at| f64::from(total[lane(at)]) - count as f64 * (pivot[at] - f64::from(self.offset))))
@@ -345,7 +382,7 @@ impl<T: Short, const SQUARES: bool, const EXTREMES: bool> Kernel for Add<'_, T, 
     #[inline(always)]
     fn run<S: Words>(self, simd: S) {
         let Exact { sums, squares, extremes, .. } = self.into;
-        let (chunks, span) = (sums.chunks, self.tile.chunks.clone());
+        let (chunks, span) = (sums.cells.chunks, self.tile.chunks.clone());
         let (squares, top_halves, last_row): (&mut [_], &mut [_], _) = match squares {
             Some(ledger) => (&mut ledger.lanes, &mut ledger.top_halves, ledger.pending.len() - 1),
             None => (&mut [], &mut [], 0),

@@ -9,15 +9,15 @@
 
 use std::cell::RefCell;
 
-use bytemuck::{Pod, Zeroable, cast, cast_mut, cast_ref, cast_slice, cast_slice_mut};
-use ndarray::ArrayView2;
+use bytemuck::{Pod, Zeroable, cast, cast_mut, cast_slice_mut};
+use ndarray::{ArrayView2, s};
 use sidelight_traces::Sample;
 
 use super::exact::Short;
-use super::powers::Lanes;
+use super::powers::{Lanes, widen};
 use super::words::{Wide, Words};
-use super::{Aligned, CHUNK, chunk_start};
-use crate::grouping::{GROUP, Group};
+use super::{Aligned, CHUNK, chunk_start, lanewise};
+use crate::grouping::{GROUP, ROW_STEP, Segment};
 use crate::isa::{InstructionSet, Kernel};
 use crate::{Grouping, prefetch, spans};
 
@@ -40,18 +40,16 @@ pub(super) trait Layout<T> {
     /// One class's sums of one chunk.
     type Sums;
 
-    /// One of a chunk's lines.
-    fn line<S: Words>(simd: S, samples: &[T; CHUNK], pivot: &Lanes, line: usize) -> Self::Line;
+    /// What is taken off each sample of a chunk.
+    type Origin;
 
-    /// Adds that line of a group's rows, of which `real` are not the row of zeros.
-    fn add<S: Words>(
-        simd: S,
-        rows: [&Self::Line; GROUP],
-        real: f64,
-        pivot: &Lanes,
-        line: usize,
-        sums: &mut Self::Sums,
-    );
+    fn origin(pivot: &Lanes) -> Self::Origin;
+
+    /// One of a chunk's lines.
+    fn line(samples: &[T; CHUNK], origin: &Self::Origin, line: usize) -> Self::Line;
+
+    /// Adds that line of a group's rows.
+    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], line: usize, sums: &mut Self::Sums);
 }
 
 #[inline(always)]
@@ -66,9 +64,12 @@ impl<T: Short> Layout<T> for Integers {
     type Line = [T; CHUNK];
     const LINES: usize = 1;
     type Sums = Aligned<Wide>;
+    type Origin = ();
+
+    fn origin(_: &Lanes) {}
 
     #[inline(always)]
-    fn line<S: Words>(_: S, samples: &[T; CHUNK], _: &Lanes, _: usize) -> Self::Line {
+    fn line(samples: &[T; CHUNK], (): &(), _: usize) -> Self::Line {
         let (mut line, top_bits) =
             (*samples, T::OFFSET as u16 * if size_of::<T>() == 1 { 0x0101 } else { 1 });
         for pair in bytemuck::bytes_of_mut(&mut line).as_chunks_mut().0 {
@@ -78,14 +79,7 @@ impl<T: Short> Layout<T> for Integers {
     }
 
     #[inline(always)]
-    fn add<S: Words>(
-        simd: S,
-        rows: [&Self::Line; GROUP],
-        _: f64,
-        _: &Lanes,
-        _: usize,
-        sums: &mut Self::Sums,
-    ) {
+    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], _: usize, sums: &mut Self::Sums) {
         let (sums, registers): (&mut [S::Vector], _) = (cast_slice_mut(&mut sums.0), CHUNK / S::LANES);
         for register in 0..registers {
             let mut held = [sums[register], sums[registers + register]];
@@ -109,47 +103,38 @@ impl<T: Short> Layout<T> for Integers {
     }
 }
 
-/// `f32` samples as they are. Double precision has 29 bits to spare for adding eight of them, so the
-/// pivot can come off afterwards.
+/// `f32` samples less the pivot. A group is added in single precision, which costs about 10⁻⁷ of the samples'
+/// spread in each, and then goes into double precision. Only means are made of these sums, so nothing cancels later.
 pub(super) struct Singles;
 
 impl Layout<f32> for Singles {
     type Line = [f32; 16];
     const LINES: usize = 2;
     type Sums = Lanes;
+    type Origin = [f32; CHUNK];
 
-    #[inline(always)]
-    fn line<S: Words>(_: S, samples: &[f32; CHUNK], _: &Lanes, line: usize) -> Self::Line {
-        samples.as_chunks().0[line]
+    fn origin(pivot: &Lanes) -> Self::Origin {
+        lanewise(|at| pivot.0[at] as f32)
     }
 
     #[inline(always)]
-    fn add<S: Words>(
-        simd: S,
-        rows: [&Self::Line; GROUP],
-        real: f64,
-        pivot: &Lanes,
-        line: usize,
-        sums: &mut Lanes,
-    ) {
-        let sums: &mut [S::f64s] = cast_slice_mut(&mut cast_mut::<_, [[f64; 16]; 2]>(&mut sums.0)[line]);
-        let pivot: &[S::f64s] = cast_slice(&cast_ref::<_, [[f64; 16]; 2]>(&pivot.0)[line]);
-        // Conversions share the adders, so the sums go to the multipliers.
-        let one = simd.splat_f64s(std::hint::black_box(1.0));
-        for (register, (sum, &pivot)) in sums.iter_mut().zip(pivot).enumerate() {
-            let mut held = [simd.mul_f64s(pivot, simd.splat_f64s(-real)), simd.splat_f64s(0.0)];
-            for (index, row) in rows.into_iter().enumerate() {
-                let mut widened = [S::f64s::zeroed()];
-                for (lane, value) in cast_slice_mut::<_, f64>(&mut widened).iter_mut().enumerate() {
-                    *value = row[register * S::F64_LANES + lane].into();
-                }
-                held[index / 4] = if index == 4 {
-                    widened[0]
-                } else {
-                    simd.mul_add_e_f64s(widened[0], one, held[index / 4])
-                };
+    fn line(samples: &[f32; CHUNK], origin: &Self::Origin, line: usize) -> Self::Line {
+        lanewise(|at| samples[at] - origin[at]).as_chunks().0[line]
+    }
+
+    #[inline(always)]
+    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], line: usize, sums: &mut Lanes) {
+        let sums = &mut cast_mut::<_, [[f64; 16]; 2]>(&mut sums.0)[line];
+        for (register, sums) in cast_slice_mut::<_, [S::f64s; 2]>(sums).iter_mut().enumerate() {
+            let mut halves: [S::f32s; 2] = [part(rows[0], register), part(rows[1], register)];
+            for (index, &row) in rows.iter().enumerate().skip(2) {
+                halves[index % 2] = simd.add_f32s(halves[index % 2], part(row, register));
             }
-            *sum = simd.add_f64s(*sum, simd.add_f64s(held[0], held[1]));
+            let group = [simd.add_f32s(halves[0], halves[1])];
+            for (half, sum) in sums.iter_mut().enumerate() {
+                *sum = simd
+                    .add_f64s(*sum, widen::<S, f32>(&bytemuck::cast_slice(&group)[half * S::F64_LANES..]));
+            }
         }
     }
 }
@@ -161,9 +146,14 @@ impl<T: Sample> Layout<T> for Doubles {
     type Line = [f64; 8];
     const LINES: usize = 4;
     type Sums = Lanes;
+    type Origin = Lanes;
+
+    fn origin(pivot: &Lanes) -> Lanes {
+        *pivot
+    }
 
     #[inline(always)]
-    fn line<S: Words>(_: S, samples: &[T; CHUNK], pivot: &Lanes, line: usize) -> Self::Line {
+    fn line(samples: &[T; CHUNK], pivot: &Lanes, line: usize) -> Self::Line {
         let mut values = [0.0; 8];
         for (at, value) in (8 * line..).zip(&mut values) {
             *value = samples[at].to_f64() - pivot.0[at];
@@ -172,7 +162,7 @@ impl<T: Sample> Layout<T> for Doubles {
     }
 
     #[inline(always)]
-    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], _: f64, _: &Lanes, line: usize, sums: &mut Lanes) {
+    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], line: usize, sums: &mut Lanes) {
         let sums: &mut [S::f64s] = cast_slice_mut(&mut cast_mut::<_, [[f64; 8]; 4]>(&mut sums.0)[line]);
         for (register, sum) in sums.iter_mut().enumerate() {
             let held = rows[1..]
@@ -183,7 +173,7 @@ impl<T: Sample> Layout<T> for Doubles {
     }
 }
 
-/// One variable's grouping, and its sums as class × chunk.
+/// One variable's grouping, and its sums as chunk × class.
 pub(super) type Target<'a, Sums> = (&'a Grouping, &'a mut [Sums]);
 
 struct Add<'a, 'b, T, L: Layout<T>> {
@@ -204,6 +194,9 @@ pub(super) fn add<T: Sample, L: Layout<T>>(
         targets.iter().all(|(grouping, _)| grouping.batch_rows() == values.nrows()),
         "a grouping is of another batch"
     );
+    // Threads that share the groupings start at different ones, and so share the work of sorting too.
+    let first = rayon::current_thread_index().unwrap_or(0) * targets.len() / rayon::current_num_threads();
+    targets[first..].iter().for_each(|(grouping, _)| _ = grouping.segments());
     COPY.with_borrow_mut(|copy| set.run(Add::<T, L> { values: values.view(), pivot, targets, copy }));
 }
 
@@ -211,9 +204,9 @@ impl<T: Sample, L: Layout<T>> Kernel for Add<'_, '_, T, L> {
     #[inline(always)]
     fn run<S: Words>(self, simd: S) {
         let Self { values, pivot, targets, copy } = self;
-        let ((rows, columns), chunks) = (values.dim(), pivot.len());
+        let (columns, chunks, segments) = (values.ncols(), pivot.len(), targets[0].0.segments());
         // A length that is no power of two keeps the columns' rows out of each other's cache sets.
-        let length = (rows + 1).next_multiple_of(4) + 2;
+        let length = (segments[0].rows.len() + 1).next_multiple_of(4) + 2;
         let together =
             (COPY_BYTES / (size_of::<L::Line>() * L::LINES * length)).clamp(1, 16 / L::LINES).min(chunks);
         let bytes = together * L::LINES * length * size_of::<L::Line>();
@@ -221,46 +214,51 @@ impl<T: Sample, L: Layout<T>> Kernel for Add<'_, '_, T, L> {
         let start = copy.as_ptr().addr().wrapping_neg() % 64;
         let copy: &mut [L::Line] = cast_slice_mut(&mut copy[start..][..bytes]);
         for span in spans(0..chunks, together) {
-            for (index, row) in values.outer_iter().enumerate() {
-                let row = row.to_slice().expect("a batch's samples are adjacent");
-                for (place, chunk) in span.clone().enumerate() {
-                    let samples =
-                        row[chunk_start(chunk, columns)..].first_chunk().expect("the batch is a chunk wide");
-                    let ahead = samples.as_ptr().wrapping_offset(AHEAD * values.strides()[0]);
-                    for line in 0..L::LINES {
-                        prefetch(ahead.wrapping_add((line + 1) * CHUNK / L::LINES - 1));
-                        copy[(place * L::LINES + line) * length + index] =
-                            L::line(simd, samples, &pivot[chunk], line);
+            let origins: Vec<_> = pivot[span.clone()].iter().map(L::origin).collect();
+            for (segment, Segment { rows, .. }) in segments.iter().enumerate() {
+                for (index, row) in values.slice(s![rows.clone(), ..]).outer_iter().enumerate() {
+                    let row = row.to_slice().expect("a batch's samples are adjacent");
+                    let ahead = row.as_ptr().wrapping_offset(AHEAD * values.strides()[0]);
+                    prefetch(ahead.wrapping_add(chunk_start(span.start, columns)));
+                    for (place, (chunk, origin)) in span.clone().zip(&origins).enumerate() {
+                        let start = chunk_start(chunk, columns);
+                        let samples = row[start..].first_chunk().expect("the batch is a chunk wide");
+                        for line in 0..L::LINES {
+                            prefetch(ahead.wrapping_add(start + (line + 1) * CHUNK / L::LINES - 1));
+                            copy[(place * L::LINES + line) * length + index] = L::line(samples, origin, line);
+                        }
                     }
                 }
-                prefetch(
-                    row[chunk_start(span.start, columns)..]
-                        .as_ptr()
-                        .wrapping_offset(AHEAD * values.strides()[0]),
-                );
-            }
-            for (place, column) in copy.chunks_exact_mut(length).take(span.len() * L::LINES).enumerate() {
-                let (chunk, line) = (span.start + place / L::LINES, place % L::LINES);
-                column[rows] = Zeroable::zeroed();
-                for (grouping, sums) in targets.iter_mut() {
-                    for Group { class, real, rows } in grouping.groups() {
-                        let mut lines = [&column[0]; GROUP];
-                        for (line, &row) in lines.iter_mut().zip(rows) {
-                            // SAFETY: a group's rows are at most its batch's count of rows, which `add`
-                            // checked against this batch's, and the column is longer than that.
-                            *line = unsafe { column.get_unchecked(usize::from(row)) };
-                        }
-                        L::add(
-                            simd,
-                            lines,
-                            (*real).into(),
-                            &pivot[chunk],
-                            line,
-                            &mut sums[*class as usize * chunks + chunk],
-                        );
+                for (place, column) in copy.chunks_exact_mut(length).take(span.len() * L::LINES).enumerate() {
+                    let (chunk, line) = (span.start + place / L::LINES, place % L::LINES);
+                    column[rows.len()] = Zeroable::zeroed();
+                    for (grouping, sums) in targets.iter_mut() {
+                        let classes = sums.len() / chunks;
+                        let sums = &mut sums[chunk * classes..][..classes];
+                        add_segment::<S, T, L>(simd, &grouping.segments()[segment], column, line, sums);
                     }
                 }
             }
         }
+    }
+}
+
+#[inline(always)]
+fn add_segment<S: Words, T, L: Layout<T>>(
+    simd: S,
+    segment: &Segment,
+    column: &[L::Line],
+    line: usize,
+    sums: &mut [L::Sums],
+) {
+    assert!(column.len() > segment.rows.len());
+    for (group, &class) in segment.groups.iter().zip(&segment.classes) {
+        let mut lines = [&column[0]; GROUP];
+        for (line, &row) in lines.iter_mut().zip(group) {
+            // SAFETY: a group holds `ROW_STEP` times a row that is at most the segment's length, and the column is longer.
+            *line =
+                unsafe { &*column.as_ptr().byte_add(usize::from(row) * (size_of::<L::Line>() / ROW_STEP)) };
+        }
+        L::add(simd, lines, line, &mut sums[class as usize]);
     }
 }

@@ -7,6 +7,7 @@ mod exact;
 mod many;
 mod powers;
 mod read;
+pub(crate) mod saved;
 mod tile;
 pub(crate) mod words;
 
@@ -25,7 +26,7 @@ const STREAMED_TILE_BYTES: usize = 4096;
 /// Bytes in a tile that is packed and then read once for each variable.
 const PACKED_TILE_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, bytemuck::Zeroable)]
 #[repr(C, align(64))]
 struct Aligned<T>(T);
 
@@ -45,8 +46,36 @@ fn lanewise<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; CHUNK] {
     values
 }
 
+/// Where a variable keeps each class's sums of each chunk: in the order in which its kernel reads them.
+#[derive(Clone, Copy)]
+struct Cells {
+    classes: usize,
+    chunks: usize,
+    is_by_chunk: bool,
+}
+
+impl Cells {
+    #[inline(always)]
+    fn at(self, class: usize, chunk: usize) -> usize {
+        if self.is_by_chunk { chunk * self.classes + class } else { class * self.chunks + chunk }
+    }
+
+    fn len(self) -> usize {
+        self.classes * self.chunks
+    }
+}
+
+/// The powers of a type whose sums are exact. The higher ones are floats.
+const fn exact_powers(sample_type: SampleType) -> usize {
+    if matches!(sample_type, SampleType::I8 | SampleType::U8 | SampleType::I16 | SampleType::U16) {
+        2
+    } else {
+        0
+    }
+}
+
 /// What to keep for one variable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Shape {
     /// The number of classes.
     pub classes: usize,
@@ -66,7 +95,7 @@ impl Shape {
 
     /// The memory for one column, when `rows` rows of this type go in.
     pub fn bytes_per_column(self, sample_type: SampleType, rows: usize) -> usize {
-        let floats = 8 * self.degree.next_power_of_two();
+        let floats = 8 * self.degree.next_power_of_two().saturating_sub(exact_powers(sample_type));
         // Only a class that fills its 32-bit lanes needs wide integers.
         let wide = 32 * self.classes.min(rows >> 15);
         let sums = match (sample_type.bytes() <= 2, self.degree) {
@@ -110,22 +139,19 @@ impl ClassSums {
         let are_many = shapes.iter().filter(|shape| is_plain(shape)).count() > 2;
         let variable = |&shape: &Shape| {
             assert!((1..=Shape::MAX_DEGREE).contains(&shape.degree) && shape.classes > 0 && columns > 0);
+            let is_among_many = are_many && is_plain(&shape);
+            let cells = Cells { classes: shape.classes, chunks, is_by_chunk: is_among_many };
             let exact = match sample_type {
-                SampleType::I8 => Some(Exact::new::<i8>(shape, chunks)),
-                SampleType::U8 => Some(Exact::new::<u8>(shape, chunks)),
-                SampleType::I16 => Some(Exact::new::<i16>(shape, chunks)),
-                SampleType::U16 => Some(Exact::new::<u16>(shape, chunks)),
+                SampleType::I8 => Some(Exact::new::<i8>(shape, cells)),
+                SampleType::U8 => Some(Exact::new::<u8>(shape, cells)),
+                SampleType::I16 => Some(Exact::new::<i16>(shape, cells)),
+                SampleType::U16 => Some(Exact::new::<u16>(shape, cells)),
                 _ => None,
             };
             let floats = Shape { totals: shape.totals && exact.is_none(), ..shape };
-            let powers = (exact.is_none() || shape.degree > 2).then(|| Powers::new(floats, chunks));
-            Variable {
-                shape,
-                is_among_many: are_many && is_plain(&shape),
-                counts: vec![0; shape.classes],
-                exact,
-                powers,
-            }
+            let powers = (exact.is_none() || shape.degree > 2)
+                .then(|| Powers::new(floats, exact_powers(sample_type), cells));
+            Variable { shape, is_among_many, counts: vec![0; shape.classes], exact, powers }
         };
         let variables = shapes.iter().map(variable).collect();
         Self { sample_type, columns, instructions: InstructionSet::chosen(), pivot: Vec::new(), variables }
@@ -145,11 +171,11 @@ impl ClassSums {
             (batch.sample_type(), batch.columns(), groupings.len()),
             (self.sample_type, self.columns, self.variables.len())
         );
-        let Some(some_rows) = groupings.iter().map(Grouping::order).find(|rows| !rows.is_empty()) else {
+        let Some(with_rows) = groupings.iter().find(|grouping| grouping.kept_rows() > 0) else {
             return;
         };
         if self.pivot.is_empty() {
-            self.pivot = with_samples!(batch, values => typical_samples(values.view(), some_rows));
+            self.pivot = with_samples!(batch, values => typical_samples(values.view(), with_rows.order()));
         }
         for (variable, grouping) in self.variables.iter_mut().zip(groupings) {
             grouping.runs().for_each(|(class, run)| variable.counts[class] += run.len() as u64);
@@ -239,12 +265,7 @@ impl ClassSums {
     /// If they were made with another type, width or shapes.
     pub fn merge(&mut self, other: &Self) {
         assert_eq!((self.sample_type, self.columns), (other.sample_type, other.columns));
-        assert!(
-            self.variables
-                .iter()
-                .map(|ours| ours.shape)
-                .eq(other.variables.iter().map(|theirs| theirs.shape))
-        );
+        assert_eq!(self.shapes(), other.shapes());
         if other.pivot.is_empty() {
             return;
         }
@@ -254,12 +275,12 @@ impl ClassSums {
         let difference =
             |(ours, theirs): (&Lanes, &Lanes)| std::array::from_fn(|at| theirs.0[at] - ours.0[at]);
         let shift: Vec<_> = self.pivot.iter().zip(&other.pivot).map(difference).collect();
-        for (ours, theirs) in self.variables.iter_mut().zip(&other.variables) {
+        for (variable, (ours, theirs)) in self.variables.iter_mut().zip(&other.variables).enumerate() {
             ours.exact.iter_mut().zip(&theirs.exact).for_each(|(ours, theirs)| ours.merge(theirs));
-            ours.powers
-                .iter_mut()
-                .zip(&theirs.powers)
-                .for_each(|(ours, powers)| ours.merge(powers, &theirs.counts, &shift));
+            if let Some((ours, powers)) = ours.powers.as_mut().zip(theirs.powers.as_ref()) {
+                let their_sums = |class, power, chunk| other.chunk(variable, class, power, chunk);
+                ours.merge(powers, &theirs.counts, their_sums, &shift);
+            }
             ours.counts.iter_mut().zip(&theirs.counts).for_each(|(ours, theirs)| *ours += theirs);
         }
     }

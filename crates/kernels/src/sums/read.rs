@@ -3,14 +3,25 @@
 use std::ops::Range;
 
 use ndarray::Array2;
+use sidelight_traces::SampleType;
 
-use super::{CHUNK, ClassSums, chunk_start};
+use super::{CHUNK, ClassSums, Shape, chunk_start, lanewise};
 use crate::vectorized;
 
 impl ClassSums {
     /// The number of columns.
     pub fn columns(&self) -> usize {
         self.columns
+    }
+
+    /// The type of the samples.
+    pub fn sample_type(&self) -> SampleType {
+        self.sample_type
+    }
+
+    /// What is kept for each variable.
+    pub fn shapes(&self) -> Vec<Shape> {
+        self.variables.iter().map(|variable| variable.shape).collect()
     }
 
     /// The rows in each class of a variable.
@@ -84,6 +95,30 @@ impl ClassSums {
         })
     }
 
+    /// Σ n(m − centre)² over the classes, where n is a class's count and m its mean of x − pivot.
+    pub fn scatter_of_means(&self, variable: usize, centre: &[f64], columns: Range<usize>) -> Vec<f64> {
+        let counts = self.counts(variable);
+        self.collect(columns.clone(), |chunk| {
+            let first = chunk_start(chunk, self.columns).wrapping_sub(columns.start);
+            let centre = lanewise(|at| centre.get(first.wrapping_add(at)).copied().unwrap_or(0.0));
+            vectorized(
+                #[inline(always)]
+                || {
+                    let mut scatter = [0.0; CHUNK];
+                    for (class, &count) in counts.iter().enumerate().filter(|&(_, &count)| count > 0) {
+                        let (sums, count) = (self.chunk(variable, class, 1, chunk), count as i64 as f64);
+                        let weight = count.recip();
+                        for at in 0..CHUNK {
+                            let excess = sums[at] - count * centre[at];
+                            scatter[at] += weight * excess * excess;
+                        }
+                    }
+                    scatter
+                },
+            )
+        })
+    }
+
     /// Each column's least and greatest sample, if the variable's shape has `totals`.
     pub fn extremes(&self, variable: usize, columns: Range<usize>) -> [Vec<f64>; 2] {
         let of = &self.variables[variable];
@@ -95,12 +130,12 @@ impl ClassSums {
     }
 
     #[inline(always)]
-    fn pivot_of(&self, chunk: usize) -> &[f64; CHUNK] {
+    pub(super) fn pivot_of(&self, chunk: usize) -> &[f64; CHUNK] {
         self.pivot.get(chunk).map_or(&[0.0; CHUNK], |pivot| &pivot.0)
     }
 
     #[inline(always)]
-    fn chunk(&self, variable: usize, class: usize, power: usize, chunk: usize) -> [f64; CHUNK] {
+    pub(super) fn chunk(&self, variable: usize, class: usize, power: usize, chunk: usize) -> [f64; CHUNK] {
         let (of, pivot) = (&self.variables[variable], self.pivot_of(chunk));
         assert!((1..=of.shape.degree).contains(&power));
         let count = of.counts[class];

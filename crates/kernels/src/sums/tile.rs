@@ -138,13 +138,26 @@ impl<T: Sample> Step<'_, T> {
         unsafe { &*self.rows[index].add(self.column(chunk)).cast() }
     }
 
-    /// Asks for the same chunk of the next step's rows, whose order the hardware cannot foresee.
+    /// One chunk of each of the step's rows. Their number is hidden from the compiler, which would otherwise
+    /// unroll a long kernel until its sums no longer fit the registers.
+    #[inline(always)]
+    pub fn chunks(&self, chunk: usize) -> impl Iterator<Item = &[T; CHUNK]> {
+        let (rows, column) = (&self.rows[..self.len], self.column(chunk));
+        // SAFETY: as in `chunk`.
+        std::hint::black_box(rows).iter().map(move |row| unsafe { &*row.add(column).cast() })
+    }
+
+    /// Asks for the same chunk of as many rows further on, whose order the hardware cannot foresee.
     #[inline(always)]
     pub fn prefetch(&self, chunk: usize) {
         // Two chunks of bytes share a cache line.
         if let Some(ahead) = self.ahead.as_ref().filter(|_| size_of::<T>() > 1 || chunk.is_multiple_of(2)) {
-            for row in ahead {
-                prefetch(row.wrapping_add(self.column(chunk)));
+            let ask = |row: &*const T| prefetch(row.wrapping_add(self.column(chunk)));
+            // A constant count unrolls the usual case.
+            if self.len == STREAMS {
+                ahead.iter().for_each(ask)
+            } else {
+                ahead[..self.len].iter().for_each(ask)
             }
         }
     }
