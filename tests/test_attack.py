@@ -170,6 +170,12 @@ def test_own_leakage_of_a_targets_value_gives_the_key_and_pearsons_r(attack, tar
     assert "not all equal" in attack(traces, plaintext=text, leakage=np.ones(256), fails=True)
 
 
+def test_an_attack_that_fails_on_shifted_traces_says_so(run, run_json):
+    run("simulate", "--traces", 100, "--samples", 400, "--inputs", "random", "--jitter", 30, "-o", "shifted.h5")
+    assert "try --align" in run_json("attack", "shifted.h5")["warnings"][0]
+    assert "any of the 3 targets" in run("attack", "shifted.h5").stdout
+
+
 def test_stable_effects_match_numpy(attack):
     text = plaintexts(4000)
     values = SBOX[text ^ KEY]

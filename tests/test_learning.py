@@ -1,23 +1,19 @@
 """`train`, `search` and `attack --with` a network."""
 
-import ctypes.util
 import json
-import os
 import signal
 import struct
 import subprocess
 import time
-from importlib.metadata import files
-from pathlib import Path
 
 import numpy as np
 import pytest
+from aes_model import leak, plaintexts
 
 KEY = "2b7e151628aed2a6abf7158809cf4f3c"
 ONE_BYTE = ["--inputs", "random", "--byte", 2, "--pattern", 0]
 QUICK = ["--byte", 2, "--net", "mlp:1x16", "--epochs", 3, "--learning-rate", 0.01]
 SEARCH = ["search", "small.h5", "--model", "hw", "--trials", 4, "--retrainings", 2, "--epochs", 3]
-HAS_DRIVER = ctypes.util.find_library("cuda") is not None
 
 
 @pytest.fixture
@@ -182,6 +178,7 @@ def test_a_search_gives_the_table_and_its_curves(run, run_json, small, open_repo
     assert table[0]["retrainings"][0]["history"]["epochs"] != table[4]["retrainings"][0]["history"]["epochs"]
     attack = run_json("attack", "small.h5", "--with", table[0]["file"])
     assert attack["traces_to_disclosure"] == table[0]["traces_to_disclosure"] is not None
+    assert "name one model" in run("attack", "small.h5", "--with", "kept", status=2).stderr
     assert open_report("search.html").locator(".plot").count() == 4 * 6
     run("train", "small.h5", *QUICK, "--report", "train.html")
     assert open_report("train.html").locator(".plot").count() == 4
@@ -215,17 +212,21 @@ def test_diverged_trials_are_recorded_and_the_search_goes_on(run_json, small):
     assert sound["traces_to_disclosure"] is not None
 
 
-@pytest.mark.skipif(HAS_DRIVER, reason="this machine has an NVIDIA driver")
-def test_asking_for_a_missing_gpu_is_a_clear_error(run, small):
-    for command in (["train", "small.h5"], SEARCH):
-        assert "no NVIDIA driver" in run(*command, "--device", "cuda", status=2).stderr
+@pytest.mark.parametrize("job", ["train", "search"])
+def test_the_plaintexts_leakage_does_not_pass_for_the_profiling_key(run, run_json, tmp_path, job):
+    text = plaintexts(3000)
+    np.save(tmp_path / "a.npy", leak(text[:, :4], noise=0.3))
+    np.save(tmp_path / "text.npy", text)
+    data = ["a.npy", "--plaintext", "text.npy", "--key", KEY, "--byte", 2]
 
+    def disclosure(*flags):
+        if job == "search":
+            small = "--model value --net mlp --loss cce --trials 1 --retrainings 1 --epochs 3 --seed 45".split()
+            search = run_json("search", *data, *small, *flags)
+            return search["table"][0]["traces_to_disclosure"], search["notes"]
+        trained = run_json("train", *data, *QUICK[2:], "--model", "value", "--rows", "0:2000", "-o", "model", *flags)
+        return run_json("attack", *data, "--with", "model").get("traces_to_disclosure"), trained["notes"]
 
-def test_the_cuda_kernels_compile_without_a_gpu(binary):
-    (library,) = (Path(file.locate()) for file in files("nvidia-cuda-nvrtc") if file.name == "libnvrtc.so.13")
-    environment = {**os.environ, "LD_LIBRARY_PATH": str(library.parent)}
-    built = subprocess.check_output(
-        [binary.parent / "examples" / "device", "compile"], env=environment, text=True
-    ).split()
-    assert built[::2] == ["sm_80", "sm_80", "sm_90", "sm_90"]
-    assert min(map(int, built[1::2])) > 10_000
+    needed, notes = disclosure()
+    assert needed is None and any("public data: 7 (1 in all)" in note for note in notes)
+    assert disclosure("--keep-public")[0] is not None

@@ -43,6 +43,12 @@ def test_scores_are_those_of_pooled_gaussians(sets, run_json):
     assert result["ranks"] == [0] and 3 < result["traces_to_disclosure"] < 40
 
 
+def test_bytes_whose_scores_do_not_fit_together_are_scored_in_turn(sets, run_json):
+    run_json(*ATTACK, *PROFILE, "--model", "value", "-o", "m.model")
+    flags = [*ATTACK, "--with", "m.model", "--key", NIST, "--curves", "--orderings", 5]
+    assert run_json(*flags, "--memory", "2MB") == run_json(*flags)
+
+
 def test_saved_templates_are_the_same_each_time_and_reload(sets, run_json, tmp_path):
     first = run_json(*ATTACK, *PROFILE, "--key", NIST, "--samples", "1:47", "--curves", "-o", "one.model")
     run_json(*ATTACK, *PROFILE, "--samples", "1:47", "-o", "two.model")
@@ -83,6 +89,8 @@ def test_mistakes_are_refused(sets, run, tmp_path):
 
     assert "overlap" in error("--profile-rows", "0:200", "--rows", "150:300")
     assert "overlap" in error("--profile", "a.npy")
+    np.save(tmp_path / "copy.npy", sets["a"][0])
+    assert "these very traces" in error("--profile", "copy.npy", "--profile-plaintext", "at.npy", "--profile-key", NIST)
     assert "one of the inputs" in error(*PROFILE, "-o", "p.npy")
     run(*ATTACK, *PROFILE, "--byte", 1, "-o", "m.model")
     assert "not byte 2" in error("--with", "m.model", "--byte", 2)

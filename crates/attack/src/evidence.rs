@@ -4,14 +4,11 @@
 //! score as high, that it stands out from the other guesses as a ghost peak does not, and that it
 //! is far more likely than its rivals.
 
-use rayon::prelude::*;
-use sidelight_kernels::vectorized;
 use sidelight_stats::distribution::normal;
 
+use crate::scores::TEMPERS;
 use crate::{Scores, best, posterior};
 
-/// Per-trace scores are tried at full weight, at half, and so on.
-const TEMPERS: usize = 10;
 /// With fewer traces, the guesses' totals are too skewed to judge one by their spread.
 const FEWEST_FOR_SPREAD: usize = 100;
 
@@ -41,37 +38,18 @@ impl Evidence {
     }
 }
 
-impl Scores {
+impl Scores<'_> {
     /// The evidence for the best candidate.
     ///
     /// If the traces do not depend on uniformly random inputs, a candidate's score in each trace is
     /// a random draw from that trace's scores. Then Π exp(βs) / mean exp(βs) has the mean 1 for any
     /// β and any model, however wrong, and Markov's inequality bounds its tail.
     pub fn evidence(&self) -> Evidence {
-        let ln_means = |trace: usize| {
-            let mut weights: Vec<f32> = self.row(trace).iter().map(|score| score.exp()).collect();
-            let mut ln_means = [0.0; TEMPERS];
-            vectorized(
-                #[inline(always)]
-                || {
-                    for ln_mean in &mut ln_means {
-                        let mut sums = [0.0; 8];
-                        for chunk in weights.chunks(8) {
-                            sums.iter_mut().zip(chunk).for_each(|(sum, &weight)| *sum += f64::from(weight));
-                        }
-                        *ln_mean = (sums.iter().sum::<f64>() / weights.len() as f64).ln();
-                        weights.iter_mut().for_each(|weight| *weight = weight.sqrt());
-                    }
-                },
-            );
-            ln_means
-        };
-        let ln_means: Vec<_> = (0..self.view().nrows()).into_par_iter().map(ln_means).collect();
-        let mut totals = self.totals();
+        let (ln_means, mut totals) = (self.ln_means(), self.totals().to_vec());
         let (candidates, top) = (totals.len() as f64, totals.swap_remove(best(&totals)));
         let temper = |halvings: usize| 0.5f64.powi(halvings as i32);
         let ln_ratios: Vec<f64> = (0..TEMPERS)
-            .map(|at| temper(at) * top - ln_means.iter().map(|means| means[at]).sum::<f64>())
+            .map(|at| temper(at) * top - ln_means.iter().map(|means| f64::from(means[at])).sum::<f64>())
             .collect();
 
         let mean = totals.iter().sum::<f64>() / (candidates - 1.0);

@@ -30,7 +30,7 @@ pub trait Profile: Sync {
     /// What the model was fitted on.
     fn profiled(&self) -> Profiled;
 
-    /// For each byte, traces × classes of natural log scores, up to any constant for each trace.
+    /// For each of `outputs`, which index the bytes: traces × classes of natural log scores, up to any constant for each trace.
     /// The batch has the profiled samples, as stored.
-    fn log_scores(&self, traces: &Batch) -> Result<Vec<Array2<f32>>>;
+    fn log_scores(&self, traces: &Batch, outputs: &[usize]) -> Result<Vec<Array2<f32>>>;
 }

@@ -2,30 +2,31 @@ use std::sync::Arc;
 
 use ndarray::{Array1, Array2, ArrayView1};
 use rand::RngExt;
-use sidelight_attack::correlation::{Hypotheses, Level, Table};
-use sidelight_attack::sets::{CentredProducts, Set, Survey, select};
+use sidelight_attack::correlation::{Columns, Hypotheses, Level, Table};
+use sidelight_attack::sets::{Pairing, Set, Survey, select};
 use sidelight_attack::{Resources, Subkey, best};
 use sidelight_targets::aes::SBOX;
 use sidelight_traces::{Batch, TraceSet};
 
 use crate::{normal, random};
 
-fn subkey(seed: u64, traces: usize, masked: bool) -> Subkey {
+pub fn subkey(seed: u64, traces: usize, masked: bool) -> Subkey {
     let mut random = random(seed);
     let operands = (0..traces).map(|_| (random.random(), if masked { random.random() } else { 0 })).collect();
     Subkey { key_byte: 0, table: SBOX, operands, truth: None }
 }
 
-fn pearson(a: ArrayView1<f64>, b: ArrayView1<f64>) -> f64 {
+pub fn pearson(a: ArrayView1<f64>, b: ArrayView1<f64>) -> f64 {
     let (a, b) = (&a - a.mean().unwrap(), &b - b.mean().unwrap());
     (&a * &b).sum() / (a.pow2().sum() * b.pow2().sum()).sqrt()
 }
 
-fn predictions(subkey: &Subkey, level: Level) -> Array2<f64> {
+pub fn predictions(subkey: &Subkey, level: Level) -> Array2<f64> {
     Array2::from_shape_fn((subkey.operands.len(), 256), |(trace, guess)| {
         match (level, subkey.value(trace, guess as u8)) {
             (Level::Weight(bits), value) => (value & bits).count_ones().into(),
             (Level::Value, value) => value.into(),
+            (Level::Table(levels), value) => levels[usize::from(value)].into(),
         }
     })
 }
@@ -43,7 +44,7 @@ fn every_path_matches_two_pass_pearson() {
         noise.mapv(|value| value * 1e-6).into(),
     ];
     let cases = [
-        (false, Level::Weight(255)),
+        (false, Level::Table(SBOX.map(|value| u16::from(value).pow(2)))),
         (true, Level::Weight(255)),
         (true, Level::Value),
         (false, Level::Weight(4)),
@@ -59,7 +60,7 @@ fn every_path_matches_two_pass_pearson() {
         let table =
             Table { predictions: Arc::new(Batch::from(predicted.clone())), candidates: 256, parts: vec![0] };
         for hypotheses in [Hypotheses::Subkeys(vec![subkey], vec![level]), Hypotheses::Table(table)] {
-            let (peaks, coverage) = hypotheses.peaks(batch, Resources::default()).unwrap();
+            let (peaks, coverage) = hypotheses.peaks(Columns::of(batch), Resources::default()).unwrap();
             assert_eq!(coverage.usable, 74);
             for (guess, row) in expected.outer_iter().enumerate() {
                 let column = best(row.abs().as_slice().unwrap());
@@ -68,7 +69,7 @@ fn every_path_matches_two_pass_pearson() {
                 assert!(row[column].abs() - there < 3e-5, "{case} {guess}: {there} {}", row[column]);
             }
             let narrow = Resources { memory: 900_000, ..Resources::default() };
-            let course = hypotheses.courses(batch, &[9], narrow).unwrap().remove(0);
+            let course = hypotheses.courses(Columns::of(batch), &[9], narrow).unwrap().remove(0);
             assert!(
                 course
                     .followed
@@ -96,8 +97,9 @@ fn noise_is_significant_no_more_often_than_the_p_value_says() {
                 let batch =
                     Batch::from(Array2::from_shape_simple_fn((traces, 16), || law(normal(&mut random))));
                 let subkeys = (0..16).map(|_| subkey(random.random(), traces, false)).collect();
-                let (peaks, coverage) =
-                    Hypotheses::Subkeys(subkeys, levels.clone()).peaks(&batch, Resources::default()).unwrap();
+                let (peaks, coverage) = Hypotheses::Subkeys(subkeys, levels.clone())
+                    .peaks(Columns::of(&batch), Resources::default())
+                    .unwrap();
                 alarms +=
                     peaks.iter().filter(|peaks| peaks.evidence(coverage.usable).ln_p < 0.01f64.ln()).count();
             }
@@ -116,7 +118,7 @@ fn leakage_of_the_s_box_input_or_the_plaintext_makes_no_guess_sure() {
             subkey.operands.iter().map(|&(input, _)| leak(input).count_ones() as u8).collect();
         let batch = Batch::from(trace.insert_axis(ndarray::Axis(1)));
         let (peaks, _) = Hypotheses::Subkeys(vec![subkey.clone()], vec![Level::Weight(255)])
-            .peaks(&batch, Resources::default())
+            .peaks(Columns::of(&batch), Resources::default())
             .unwrap();
         peaks[0].evidence(1).confidence(&peaks[0].scores(), 1)
     };
@@ -136,10 +138,11 @@ fn products_hold_each_pair_once_in_any_rectangle() {
         (&traces - &traces.mean_axis(ndarray::Axis(0)).unwrap()) / traces.std_axis(ndarray::Axis(0), 0.0);
     for windows in [[0..12, 0..12], [0..3, 7..10], [2..8, 5..11], [5..11, 2..8], [4..6, 0..12], [0..12, 4..6]]
     {
-        let products = CentredProducts::new(set.clone(), &Survey::of(&*set).unwrap(), windows.clone());
+        let pairing = Pairing::new(&Survey::of(&*set, 1 << 30).unwrap(), windows.clone());
+        let products = pairing.products(&*set);
         let mut expected: Vec<_> =
             windows[0].clone().flat_map(|a| windows[1].clone().map(move |b| [a.min(b), a.max(b)])).collect();
-        let mut pairs: Vec<_> = (0..products.samples()).map(|column| products.pair(column)).collect();
+        let mut pairs: Vec<_> = (0..products.samples()).map(|column| pairing.pair(column)).collect();
         pairs.sort_unstable();
         expected.sort_unstable();
         expected.dedup();
@@ -147,7 +150,7 @@ fn products_hold_each_pair_once_in_any_rectangle() {
         for ((row, column), product) in
             products.read(3..9, 2..pairs.len() - 1).unwrap().to_f64().indexed_iter()
         {
-            let [a, b] = products.pair(column + 2);
+            let [a, b] = pairing.pair(column + 2);
             assert!((product - standard[(row + 3, a)] * standard[(row + 3, b)]).abs() < 1e-5);
         }
     }

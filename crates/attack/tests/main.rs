@@ -1,6 +1,7 @@
 //! The attacks and their scores, against brute force and simulation.
 
 mod correlation;
+mod devices;
 mod key_rank;
 mod scoring;
 

@@ -7,7 +7,7 @@ use sidelight_targets::{Inputs, Model, Target};
 use crate::{normal, random};
 
 /// Log-likelihoods of independent unit normals, where that of candidate 0 has the mean `lead`.
-fn gaussian_scores(seed: u64, traces: usize, candidates: usize, lead: f64) -> Scores {
+fn gaussian_scores(seed: u64, traces: usize, candidates: usize, lead: f64) -> Scores<'static> {
     let mut random = random(seed);
     let mut score = |candidate| (lead * (normal(&mut random) + f64::from(candidate == 0) * lead)) as f32;
     Scores::new(Array2::from_shape_fn((traces, candidates), |(_, candidate)| score(candidate)))
@@ -30,7 +30,7 @@ fn ties_share_their_mean_rank() {
 fn exact_zeros_on_the_true_class_rank_it_last() {
     let zero = |(trace, guess)| if guess == 7 || guess == trace % 256 { f32::NEG_INFINITY } else { 0.0 };
     let scores = Scores::new(Array2::from_shape_fn((600, 256), zero));
-    assert_eq!(rank(&scores.totals(), 7), 255.0);
+    assert_eq!(rank(scores.totals(), 7), 255.0);
     assert!(scores.perceived_information(7).bits < -100.0);
 }
 
@@ -75,9 +75,9 @@ fn a_perfect_weight_model_perceives_the_entropy_of_the_weight_under_any_keys() {
     let values = target.values(&inputs).unwrap();
     let certain = |(trace, weight)| (f32::from(values[(trace, 2)].count_ones() as usize == weight)).ln();
     let subkey = Subkey::new(&target, 2, &inputs).unwrap();
-    let scores = subkey.scores(Array2::from_shape_fn((8000, 9), certain).view(), Model::Hw, 0);
+    let scores = subkey.scores(Array2::from_shape_fn((8000, 9), certain), Model::Hw, 0);
     let truth = usize::from(keys.as_ref().unwrap()[(0, 2)]);
-    assert_eq!((subkey.truth, rank(&scores.totals(), truth)), (Some(truth as u8), 0.0));
+    assert_eq!((subkey.truth, rank(scores.totals(), truth)), (Some(truth as u8), 0.0));
     let [low, high] = scores.perceived_information(truth).interval;
     assert!(low < 2.5442 && 2.5442 < high && high - low < 0.05, "{low} {high}");
     assert!(Scores::new(array![[0.0, 1.0]]).perceived_information(1).interval[0].is_nan());
@@ -93,5 +93,5 @@ fn a_confident_model_finds_no_evidence_in_noise() {
     });
     assert!(alarms.count() <= 75);
     let scores = gaussian_scores(7, 400, 256, 0.5);
-    assert!(scores.evidence().confidence(&scores.totals(), 16) > 0.999);
+    assert!(scores.evidence().confidence(scores.totals(), 16) > 0.999);
 }

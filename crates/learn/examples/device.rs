@@ -10,7 +10,7 @@ use std::time::Instant;
 use ndarray::Array2;
 use rand::RngExt;
 use sidelight_kernels::{CrossProducts, Processor, ProductRequest, cuda};
-use sidelight_learn::{Activation, CUDA_SOURCE, Dataset, Examples, Recipe, Rows, Tuning, random, train};
+use sidelight_learn::{Activation, CUDA_PROGRAM, Dataset, Examples, Recipe, Rows, Tuning, random, train};
 use sidelight_traces::Batch;
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
@@ -89,8 +89,14 @@ fn main() -> Outcome {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["compile"] => {
             for capability in [cuda::OLDEST_CAPABILITY, 90] {
-                for source in [CUDA_SOURCE, cuda::PRODUCTS_SOURCE] {
-                    println!("sm_{capability} {}", cuda::compile(source, capability)?.len());
+                for program in [&CUDA_PROGRAM, &cuda::PRODUCTS] {
+                    let code = String::from_utf8_lossy(&program.compile(capability)?).into_owned();
+                    if let Some(name) =
+                        program.names.iter().find(|name| !code.contains(&format!(".text.{name}\0")))
+                    {
+                        return Err(format!("the kernel {name} was not built").into());
+                    }
+                    println!("sm_{capability} {}", code.len());
                 }
             }
         }

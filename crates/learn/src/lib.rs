@@ -6,6 +6,7 @@
 //! Nothing here knows of ciphers: [`Examples`] give each trace's class under each candidate key, or plain labels.
 
 mod architecture;
+mod audit;
 mod cpu;
 mod cuda;
 mod error;
@@ -21,7 +22,8 @@ mod trained;
 mod validation;
 
 pub use architecture::{Activation, Architecture};
-pub use cuda::SOURCE as CUDA_SOURCE;
+pub use audit::Comparison;
+pub use cuda::PROGRAM as CUDA_PROGRAM;
 pub use error::{Error, Result};
 pub use loss::{Loss, Objective, Optimizer, Tuning, loss_and_gradient};
 pub use machine::{Examples, Lead, Learning, MOST_BATCH, Machine, Pick, Setup};

@@ -29,6 +29,21 @@ impl Examples {
         classes: usize,
         device: Processor,
     ) -> Result<Arc<Self>> {
+        Self::beside(rows, candidates, classes, device, None)
+    }
+
+    /// The same traces with other candidates. The device holds the traces only once.
+    pub fn with_candidates(&self, candidates: Array2<u8>) -> Result<Arc<Self>> {
+        Self::beside(self.rows.clone(), candidates, self.classes, self.device(), self.resident.as_ref())
+    }
+
+    fn beside(
+        rows: Arc<Rows>,
+        candidates: Array2<u8>,
+        classes: usize,
+        device: Processor,
+        twin: Option<&cuda::Resident>,
+    ) -> Result<Arc<Self>> {
         assert_eq!(candidates.nrows(), rows.traces(), "each trace has a row of candidates");
         assert!((1..=256).contains(&candidates.ncols()), "there are 1 to 256 candidates");
         assert!(candidates.iter().all(|&class| usize::from(class) < classes), "candidates name classes");
@@ -42,7 +57,7 @@ impl Examples {
         };
         let resident = match device {
             Processor::Cpu => None,
-            Processor::Cuda => Some(cuda::Resident::new(&rows, &candidates)?),
+            Processor::Cuda => Some(cuda::Resident::new(&rows, &candidates, twin)?),
         };
         Ok(Arc::new(Self { rows, candidates, classes, resident }))
     }

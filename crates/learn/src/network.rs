@@ -93,6 +93,17 @@ pub(crate) enum Layer {
     Pool(Pool),
 }
 
+impl Layer {
+    /// Its place in the parameter vector.
+    pub fn parameters(&self) -> std::ops::Range<usize> {
+        match *self {
+            Self::Affine(Affine { inputs, outputs, offset, .. }) => offset..offset + (inputs + 1) * outputs,
+            Self::Normalise(Normalise { channels, offset, .. }) => offset..offset + 4 * channels,
+            Self::Pool(_) => 0..0,
+        }
+    }
+}
+
 /// What a device must be able to do to one batch.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Operation {

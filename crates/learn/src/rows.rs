@@ -1,6 +1,7 @@
 //! Traces held in memory as narrowly as they were stored, and the scaling that networks see them through.
 
 use ndarray::ArrayView2;
+use num_traits::AsPrimitive;
 use rayon::prelude::*;
 use sidelight_traces::{Sample, SampleType, TraceSet, with_samples};
 
@@ -118,6 +119,13 @@ impl Rows {
     /// The number of samples in a trace.
     pub fn samples(&self) -> usize {
         self.samples
+    }
+
+    /// Sets some samples, each given with its level, to that level in every trace.
+    pub fn blank(&mut self, levels: &[(usize, f64)]) {
+        with_values!(&mut self.values, values => for trace in values.chunks_mut(self.samples) {
+            levels.iter().for_each(|&(sample, level)| trace[sample] = (level - self.offset).as_());
+        })
     }
 
     /// Delays each trace by its own number of samples, repeating its first sample in the gap.

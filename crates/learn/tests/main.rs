@@ -26,7 +26,7 @@ mod training;
 
 use std::sync::Arc;
 
-use sidelight_learn::{Activation, Rows, Scaling};
+use sidelight_learn::{Comparison, Rows, Scaling};
 use sidelight_traces::Batch;
 
 fn rows_of<'a>(traces: impl Into<Batch<'a>>) -> Arc<Rows> {
@@ -47,11 +47,6 @@ fn relative_error(pairs: impl IntoIterator<Item = (f32, f32)>) -> f64 {
     (error / size.max(f64::MIN_POSITIVE)).sqrt()
 }
 
-/// Rounding to bfloat16 can tip a ReLU or a maximum, which moves that element's whole gradient.
-fn gpu_gradient_limit(net: &str, activation: Activation) -> f64 {
-    if net.contains("max") || activation == Activation::Relu { 2e-1 } else { 5e-2 }
-}
-
 /// Gathers every error against its limit, so that one run shows them all.
 #[derive(Default)]
 struct Errors(Vec<String>);
@@ -61,6 +56,22 @@ impl Errors {
         println!("{what}: {error:.1e}");
         if error.is_nan() || error > limit {
             self.0.push(format!("{what}: {error:.1e} > {limit:.0e}"));
+        }
+    }
+
+    /// Every single value must be right, but for one rounding to bfloat16 where the GPU makes one, and for
+    /// what single precision leaves, as a share of the output's greatest value.
+    fn check_audit(&mut self, case: &str, audit: Vec<Comparison>) {
+        for Comparison { name, found, wanted, is_rounded } in audit {
+            let rounding = if is_rounded { 1.0 / 256.0 } else { 0.0 };
+            let greatest = wanted.iter().fold(f32::MIN_POSITIVE, |most, value| value.abs().max(most));
+            let excess = found.iter().zip(&wanted).map(|(found, wanted)| {
+                ((found - wanted).abs() - rounding * wanted.abs()).clamp(0.0, f32::MAX).abs()
+            });
+            let worst = excess.max_by(f32::total_cmp).unwrap_or(0.0);
+            // A step is a small difference of two parameters.
+            let limit = if name == "Update moves" { 1e-3 } else { 1e-4 };
+            self.check(format!("{case} {name}"), f64::from(worst / greatest), limit);
         }
     }
 

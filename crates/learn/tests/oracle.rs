@@ -11,7 +11,7 @@ use sidelight_learn::{
     random,
 };
 
-use crate::{Errors, gpu_gradient_limit, relative_error, rows_of, unscaled};
+use crate::{Errors, relative_error, rows_of, unscaled};
 
 type Named = BTreeMap<String, Vec<f32>>;
 
@@ -50,7 +50,7 @@ fn vector(network: &Network, named: &Named) -> Vec<f32> {
 
 fn each_case(
     device: Processor,
-    mut check: impl FnMut(String, &Case, &Network, &mut dyn Machine, &[Pick], usize),
+    mut check: impl FnMut(String, &Case, &Setup, &mut dyn Machine, &[Pick], usize),
 ) {
     let figures: Figures = serde_json::from_str(include_str!("pytorch_figures.json")).unwrap();
     let (samples, classes) = (figures.traces[0].len(), figures.classes);
@@ -74,19 +74,17 @@ fn each_case(
             batch: picks.len(),
             learning: Some(learning),
         };
-        let mut machine = setup.start(&unscaled(samples), &vector(&network, &case.start)).unwrap();
-        check(format!("{index} {net} {loss:?}"), case, &network, &mut *machine, &picks, figures.steps);
+        let mut machine = setup.clone().start(&unscaled(samples), &vector(&network, &case.start)).unwrap();
+        check(format!("{index} {net} {loss:?}"), case, &setup, &mut *machine, &picks, figures.steps);
     }
 }
 
 fn matches_pytorch(device: Processor) {
     let mut errors = Errors::default();
-    each_case(device, |name, case, network, machine, picks, steps| {
+    each_case(device, |name, case, setup, machine, picks, steps| {
         // Values, gradients, and the steps taken.
-        let limits = match device {
-            Processor::Cpu => [1e-5, 2e-5, 1e-3],
-            Processor::Cuda => [1e-2, gpu_gradient_limit(&name, case.recipe.activation), 1e-1],
-        };
+        let (network, limits) =
+            (&setup.network, [if device == Processor::Cpu { 1e-5 } else { 1e-2 }, 2e-5, 1e-3]);
         machine.run(Pass::Score, &picks[..4]).unwrap();
         let scores = machine.scores().unwrap().into_iter().zip(case.scores.iter().copied());
         errors.check(format!("{name} scores"), relative_error(scores), limits[0]);
@@ -97,6 +95,12 @@ fn matches_pytorch(device: Processor) {
             relative_error([(machine.loss().unwrap(), case.loss)]),
             limits[0],
         );
+        if device == Processor::Cuda {
+            // Its gradients and steps are held to the processor's, and those to PyTorch's.
+            let (scaling, start) = (unscaled(setup.examples.rows().samples()), vector(network, &case.start));
+            return errors
+                .check_audit(&name, setup.clone().audit(&scaling, &start, &picks.repeat(steps)).unwrap());
+        }
         let gradients = machine.gradients().unwrap().into_iter().zip(vector(network, &case.gradients));
         errors.check(format!("{name} gradients"), relative_error(gradients), limits[1]);
 
@@ -119,7 +123,7 @@ fn matches_pytorch(device: Processor) {
 #[test]
 fn gradients_match_finite_differences() {
     let (mut errors, mut random) = (Errors::default(), random(1, "directions"));
-    each_case(Processor::Cpu, |name, case, network, machine, picks, _| {
+    each_case(Processor::Cpu, |name, case, Setup { network, .. }, machine, picks, _| {
         // The stored parameters are round numbers, which put some neurons exactly on a kink.
         let mut centre = vector(network, &case.start);
         network

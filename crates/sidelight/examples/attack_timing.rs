@@ -4,12 +4,11 @@
 
 use std::error::Error;
 use std::path::Path;
-use std::sync::Arc;
+
 use std::time::Instant;
 
 use ndarray::Array2;
-use sidelight::Context;
-use sidelight::attack::{Spec, attack_capture};
+
 use sidelight::data::Data;
 use sidelight::traces::{Batch, Capture, Sample};
 use sidelight_attack::templates::{Lda, Problem};
@@ -37,22 +36,6 @@ fn time(mut work: impl FnMut() -> Outcome<f64>) -> Outcome<()> {
     Ok(())
 }
 
-fn cpa(mut capture: Capture) -> Outcome<()> {
-    let values = whole::<i16>(&capture)?;
-    for kind in ["int8", "int16", "float32"] {
-        capture.traces = Arc::new(match kind {
-            "int8" => Batch::from(values.mapv(|value| value as i8)),
-            "int16" => Batch::from(values.clone()),
-            _ => Batch::from(values.mapv(f32::from)),
-        });
-        time(|| {
-            let attack = attack_capture(&Spec::default(), &capture, &Context::default())?;
-            Ok(attack.recovery.bytes[0].peak.ok_or("no peak")?.correlation)
-        })?;
-    }
-    Ok(())
-}
-
 /// Each byte of the plaintext is a label, and has its own equal share of the samples as points.
 fn lda(capture: Capture) -> Outcome<()> {
     let (traces, labels) = (Batch::from(whole::<i16>(&capture)?), capture.plaintext.ok_or("no labels")?);
@@ -62,19 +45,18 @@ fn lda(capture: Capture) -> Outcome<()> {
         let shares = points.chunks(points.len() / labels.len()).zip(&labels);
         let problems: Vec<_> =
             shares.map(|(points, labels)| Problem { points, labels, levels: &levels }).collect();
-        let scores =
-            Lda::fit(&traces, &problems, Some(4))?[0].log_likelihoods(&traces.slice(0..1, 0..points.len()));
+        let scores = Lda::fit(&traces, &problems, Some(4), Default::default())?[0]
+            .log_likelihoods(&traces.slice(0..1, 0..points.len()))?;
         Ok(f64::from(scores[(0, 1)] - scores[(0, 0)]))
     })
 }
 
 fn main() -> Outcome<()> {
     let [step, folder] = &std::env::args().skip(1).collect::<Vec<_>>()[..] else {
-        return Err("usage: attack_timing cpa|lda|rank|guessing FOLDER".into());
+        return Err("usage: attack_timing lda|rank|guessing FOLDER".into());
     };
     let capture = open(&Path::new(folder).join("traces.npy"))?;
     match step.as_str() {
-        "cpa" => cpa(capture),
         "lda" => lda(capture),
         "rank" => {
             let scores: Vec<Vec<f64>> =

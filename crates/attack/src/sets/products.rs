@@ -6,7 +6,7 @@ use ndarray::{Array2, Zip};
 use sidelight_kernels::vectorized;
 use sidelight_traces::{Batch, Result, Sample, SampleType, TraceSet, with_samples};
 
-use super::{Set, Survey};
+use super::Survey;
 
 /// A batch less `mean` and times `scale`, which start at its first column.
 pub(crate) fn standardised(batch: &Batch, mean: &[f64], scale: &[f64]) -> Array2<f32> {
@@ -19,25 +19,26 @@ pub(crate) fn standardised(batch: &Batch, mean: &[f64], scale: &[f64]) -> Array2
 }
 
 /// One sample's products with a range of others.
-struct Run {
-    start: usize,
-    first: usize,
-    seconds: Range<usize>,
+pub(crate) struct Run {
+    /// The column of the first product.
+    pub start: usize,
+    pub first: usize,
+    pub seconds: Range<usize>,
 }
 
-/// A set with one column for each pair of a sample in one window and a sample in the other.
+/// One column for each pair of a sample in one window and a sample in the other.
 /// Where the windows overlap, each pair comes once, and a sample is also paired with itself.
-pub struct CentredProducts<'a> {
-    set: Set<'a>,
-    mean: Vec<f64>,
-    scale: Vec<f64>,
+pub struct Pairing {
+    pub(crate) windows: [Range<usize>; 2],
+    pub(crate) mean: Vec<f64>,
+    pub(crate) scale: Vec<f64>,
     runs: Vec<Run>,
     pairs: usize,
 }
 
-impl<'a> CentredProducts<'a> {
-    /// The products within `set`, of which `survey` is the survey.
-    pub fn new(set: Set<'a>, survey: &Survey, [firsts, others]: [Range<usize>; 2]) -> Self {
+impl Pairing {
+    /// The pairs within the set of which `survey` is the survey.
+    pub fn new(survey: &Survey, [firsts, others]: [Range<usize>; 2]) -> Self {
         let (mut runs, mut pairs) = (Vec::new(), 0);
         for first in firsts.clone() {
             let repeats = if others.contains(&first) {
@@ -53,7 +54,28 @@ impl<'a> CentredProducts<'a> {
                 runs.push(Run { start: pairs - seconds.len(), first, seconds });
             }
         }
-        Self { set, mean: survey.mean.clone(), scale: survey.scale(), runs, pairs }
+        Self { windows: [firsts, others], mean: survey.mean.clone(), scale: survey.scale(), runs, pairs }
+    }
+
+    /// The number of pairs.
+    pub fn pairs(&self) -> usize {
+        self.pairs
+    }
+
+    /// The pairs within parts of the two windows: each first sample with neighbouring seconds, and their first column.
+    pub(crate) fn within(&self, [firsts, seconds]: &[Range<usize>; 2]) -> Vec<Run> {
+        let [start, end] =
+            [firsts.start, firsts.end].map(|first| self.runs.partition_point(|run| run.first < first));
+        let cut = |run: &Run| {
+            let seconds = run.seconds.start.max(seconds.start)..run.seconds.end.min(seconds.end);
+            Run { start: run.start + seconds.start - run.seconds.start, first: run.first, seconds }
+        };
+        self.runs[start..end].iter().map(cut).filter(|run| !run.seconds.is_empty()).collect()
+    }
+
+    /// The centred products of these pairs, as a set.
+    pub fn products<'a>(&'a self, set: &'a dyn TraceSet) -> impl TraceSet {
+        CentredProducts { set, pairing: self }
     }
 
     fn run_of(&self, column: usize) -> usize {
@@ -66,10 +88,21 @@ impl<'a> CentredProducts<'a> {
         let second = run.seconds.start + column - run.start;
         [run.first.min(second), run.first.max(second)]
     }
+}
 
+struct CentredProducts<'a> {
+    set: &'a dyn TraceSet,
+    pairing: &'a Pairing,
+}
+
+impl CentredProducts<'_> {
     fn factors(&self, rows: Range<usize>, samples: Range<usize>) -> Result<Array2<f32>> {
         let from = samples.start;
-        Ok(standardised(&self.set.read(rows, samples)?, &self.mean[from..], &self.scale[from..]))
+        Ok(standardised(
+            &self.set.read(rows, samples)?,
+            &self.pairing.mean[from..],
+            &self.pairing.scale[from..],
+        ))
     }
 }
 
@@ -79,7 +112,7 @@ impl TraceSet for CentredProducts<'_> {
     }
 
     fn samples(&self) -> usize {
-        self.pairs
+        self.pairing.pairs
     }
 
     fn sample_type(&self) -> SampleType {
@@ -89,7 +122,8 @@ impl TraceSet for CentredProducts<'_> {
     fn read(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Batch<'_>> {
         let mut products = Vec::with_capacity(rows.len() * columns.len());
         if !columns.is_empty() {
-            let runs = &self.runs[self.run_of(columns.start)..=self.run_of(columns.end - 1)];
+            let runs =
+                &self.pairing.runs[self.pairing.run_of(columns.start)..=self.pairing.run_of(columns.end - 1)];
             let (low, high) = runs.iter().fold((usize::MAX, 0), |(low, high), run| {
                 (low.min(run.seconds.start), high.max(run.seconds.end))
             });

@@ -1,23 +1,23 @@
 //! Gaussian templates with one pooled covariance, in the subspace of linear discriminant analysis.
 
-use std::ops::Range;
-
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
-use sidelight_kernels::linalg::{product_f32, product_f64, symmetric_eigen};
-use sidelight_kernels::{spans, vectorized};
-use sidelight_traces::{Batch, Sample, TraceSet, with_samples};
+use sidelight_kernels::linalg::{product_f64, symmetric_eigen};
+use sidelight_kernels::{ClassSums, CrossProducts, Grouping, Processor, ProductRequest, Shape, spans};
+use sidelight_traces::{Batch, TraceSet};
 
-use crate::sets::BLOCK_SAMPLES;
-use crate::{Error, Result};
+use crate::sets::pick;
+use crate::{Error, Resources, Result};
 
-/// Rows whose products are added in single precision before they join the double-precision sums.
-const BLOCK_ROWS: usize = 512;
+/// The bytes of points that are gathered at once for the processor, and for a GPU.
+const BLOCK_BYTES: (usize, usize) = (8 << 20, 256 << 20);
+/// A block has this many rows for each of a template's points, or adding up its scatter would cost more than making it.
+const ROWS_A_POINT: usize = 16;
+/// The traces whose scores in double precision stay in the cache.
+const SCORED_ROWS: usize = 60;
 /// The least noise in any direction, as a share of a point's variance. It stands above the sums'
 /// rounding, and keeps noise-free or repeated points from making the covariance singular.
 const LEAST_NOISE: f64 = 1e-5;
-/// The scatter is built in column blocks of this width, only on and below the diagonal.
-const PANEL: usize = 48;
 
 /// What one template is fitted to.
 pub struct Problem<'a> {
@@ -42,38 +42,11 @@ pub struct Lda {
     pub means: Array2<f64>,
 }
 
-/// Sums over the points less a pivot.
+/// Sums over a template's points, less their means in the first traces.
 struct Sums {
-    counts: Array1<f64>,
-    classes: Array2<f64>,
+    pivot: Array1<f64>,
+    classes: ClassSums,
     scatter: Array2<f64>,
-}
-
-#[inline(always)]
-fn gather<T: Sample>(
-    values: ArrayView2<T>,
-    first: usize,
-    points: &[usize],
-    mut store: impl FnMut(usize, &[f64]),
-) {
-    let (mut gathered, adjacent) =
-        (vec![0.0; points.len()], points[points.len() - 1] - points[0] + 1 == points.len());
-    for (index, row) in values.outer_iter().enumerate() {
-        let row = row.to_slice().expect("a batch's samples are adjacent");
-        if adjacent {
-            gathered.iter_mut().zip(&row[points[0] - first..]).for_each(|(out, value)| *out = value.to_f64());
-        } else {
-            gathered.iter_mut().zip(points).for_each(|(out, point)| *out = row[point - first].to_f64());
-        }
-        store(index, &gathered);
-    }
-}
-
-/// Traces × points of a batch that starts at the sample `first`.
-fn points_of(batch: &Batch, first: usize, points: &[usize]) -> Array2<f64> {
-    let mut all = Vec::with_capacity(batch.rows() * points.len());
-    with_samples!(batch, values => gather(values.view(), first, points, |_, row| all.extend_from_slice(row)));
-    Array2::from_shape_vec((batch.rows(), points.len()), all).expect("each row gave its points")
 }
 
 fn product(a: ArrayView2<f64>, b: ArrayView2<f64>) -> Array2<f64> {
@@ -83,56 +56,49 @@ fn product(a: ArrayView2<f64>, b: ArrayView2<f64>) -> Array2<f64> {
 }
 
 impl Sums {
-    fn new(problem: &Problem) -> Self {
-        let (classes, points) = (problem.levels.len(), problem.points.len());
-        Self {
-            counts: Array1::zeros(classes),
-            classes: Array2::zeros((classes, points)),
-            scatter: Array2::zeros((points, points)),
-        }
+    fn new(problem: &Problem, set: &dyn TraceSet) -> Result<Self> {
+        let (width, shape) =
+            (problem.points.len(), Shape { classes: problem.levels.len(), degree: 1, totals: false });
+        let first = pick(set, 0..set.traces().min(64), problem.points)?.to_f64();
+        Ok(Self {
+            pivot: first.mean_axis(Axis(0)).unwrap_or_default(),
+            classes: ClassSums::new(set.sample_type(), width, &[shape]),
+            scatter: Array2::zeros((width, width)),
+        })
     }
 
-    fn add(&mut self, batch: &Batch, first: usize, points: &[usize], labels: &[u8], pivot: &[f64]) {
-        let width = points.len();
-        let (mut centred, classes) =
-            (vec![0.0; labels.len() * width], self.classes.as_slice_mut().expect("made in row order"));
-        vectorized(
-            #[inline(always)]
-            || {
-                with_samples!(batch, values => gather(values.view(), first, points, #[inline(always)] |row, values| {
-                    let (centred, sums) = (&mut centred[row * width..], &mut classes[usize::from(labels[row]) * width..]);
-                    for (((centred, sum), value), pivot) in centred.iter_mut().zip(sums).zip(values).zip(pivot) {
-                        *centred = (value - pivot) as f32;
-                        *sum += value - pivot;
-                    }
-                }))
-            },
+    fn add(&mut self, points: &Batch, labels: &[u8], classes: usize, device: Processor) -> Result<()> {
+        let (width, centre) = (points.columns(), self.pivot.as_slice().expect("a new array is contiguous"));
+        let request = ProductRequest {
+            windows: [0..width, 0..width],
+            centre,
+            scale: &vec![1.0; width],
+            labels: &vec![0; labels.len()],
+            classes: 1,
+            squares: false,
+            precise: false,
+        };
+        self.scatter += &CrossProducts::compute(points, &request, device)?.sums.remove_axis(Axis(0));
+        for rows in spans(0..labels.len(), Grouping::MAX_ROWS) {
+            let labels: Vec<u32> = labels[rows.clone()].iter().map(|&label| label.into()).collect();
+            self.classes.update(&points.slice(rows, 0..width), &[Grouping::new(classes, &labels)]);
+        }
+        Ok(())
+    }
+
+    fn solve(self, problem: &Problem, dimensions: Option<usize>) -> Option<Lda> {
+        let (counts, width) = (
+            Array1::from_iter(self.classes.counts(0).iter().map(|&count| count as f64)),
+            problem.points.len(),
         );
-        labels.iter().for_each(|&label| self.counts[usize::from(label)] += 1.0);
-        let centred = ArrayView2::from_shape((labels.len(), width), &centred).expect("made in this shape");
-        for panel in spans(0..width, if width < 2 * PANEL { width } else { PANEL }) {
-            let mut block = Array2::zeros((panel.len(), panel.end));
-            product_f32(
-                block.view_mut(),
-                false,
-                centred.slice(s![.., panel.clone()]).t(),
-                centred.slice(s![.., ..panel.end]),
-            );
-            self.scatter
-                .slice_mut(s![panel.clone(), ..panel.end])
-                .zip_mut_with(&block, |sum, &part| *sum += f64::from(part));
-        }
-    }
-
-    fn solve(self, problem: &Problem, pivot: &Array1<f64>, dimensions: Option<usize>) -> Option<Lda> {
-        let (traces, width) = (self.counts.sum(), problem.points.len());
-        let seen = self.counts.iter().filter(|&&count| count > 0.0).count();
-        let offset = self.classes.sum_axis(Axis(0)) / traces;
-        let class_means =
-            &self.classes / &self.counts.mapv(|count| count.max(1.0)).insert_axis(Axis(1)) - &offset;
-        let weighted = &class_means * &self.counts.mapv(f64::sqrt).insert_axis(Axis(1));
+        let (traces, seen) = (counts.sum(), counts.iter().filter(|&&count| count > 0.0).count());
+        let shift = Array1::from(self.classes.pivot(0..width)) - &self.pivot;
+        let classes = self.classes.sums(0, 1, 0..width) + &counts.view().insert_axis(Axis(1)) * &shift;
+        let offset = classes.sum_axis(Axis(0)) / traces;
+        let class_means = &classes / &counts.mapv(|count| count.max(1.0)).insert_axis(Axis(1)) - &offset;
+        let weighted = &class_means * &counts.mapv(f64::sqrt).insert_axis(Axis(1));
         let between = product(weighted.t(), weighted.view());
-        let total = |a: usize, b: usize| self.scatter[(a.max(b), a.min(b))] - traces * offset[a] * offset[b];
+        let total = |a: usize, b: usize| self.scatter[(a, b)] - traces * offset[a] * offset[b];
         let scale = Array1::from_shape_fn(width, |at| {
             if total(at, at) > 0.0 { (traces / total(at, at)).sqrt() } else { 0.0 }
         });
@@ -155,69 +121,79 @@ impl Sums {
 
         let mut means = product(class_means.view(), projection.view());
         let levels = Array1::from(problem.levels.to_vec());
-        let levels = &levels - (&levels * &self.counts).sum() / traces;
-        let weights = &levels * &self.counts;
+        let levels = &levels - (&levels * &counts).sum() / traces;
+        let weights = &levels * &counts;
         let slope = (&means * &weights.view().insert_axis(Axis(1))).sum_axis(Axis(0))
             / (&weights * &levels).sum().max(1.0);
-        for class in (0..levels.len()).filter(|&class| self.counts[class] == 0.0) {
+        for class in (0..levels.len()).filter(|&class| counts[class] == 0.0) {
             means.row_mut(class).assign(&(&slope * levels[class]));
         }
-        Some(Lda { points: problem.points.to_vec(), centre: pivot + offset, projection, means })
+        Some(Lda { points: problem.points.to_vec(), centre: self.pivot + offset, projection, means })
     }
 }
 
 impl Lda {
     /// Fits several templates in one pass over finite traces. With no `dimensions`, each keeps those that rise above noise.
-    pub fn fit(set: &dyn TraceSet, problems: &[Problem], dimensions: Option<usize>) -> Result<Vec<Self>> {
-        let ends = problems.iter().flat_map(|problem| problem.points).copied();
-        let window = ends.clone().min().unwrap_or(0)..ends.max().map_or(0, |last| last + 1);
-        let block_rows = (8 * BLOCK_SAMPLES / window.len().max(1)).clamp(16, BLOCK_ROWS);
-        let start = set.read(0..set.traces().min(block_rows).min(64), window.clone())?;
-        let pivot = |problem: &Problem| {
-            points_of(&start, window.start, problem.points).mean_axis(Axis(0)).unwrap_or_default()
+    pub fn fit(
+        set: &dyn TraceSet,
+        problems: &[Problem],
+        dimensions: Option<usize>,
+        resources: Resources,
+    ) -> Result<Vec<Self>> {
+        let columns: Vec<usize> = problems.iter().flat_map(|problem| problem.points).copied().collect();
+        let widths = problems.iter().map(|problem| problem.points.len());
+        let starts: Vec<usize> =
+            widths.clone().scan(0, |next, width| Some(std::mem::replace(next, *next + width))).collect();
+        // The GPU takes one template at a time.
+        let (block_bytes, together) = match resources.device {
+            Processor::Cpu => (BLOCK_BYTES.0, 1),
+            Processor::Cuda => (BLOCK_BYTES.1, usize::MAX),
         };
-        let pivots: Vec<Array1<f64>> = problems.iter().map(pivot).collect();
-
-        let add_rows = |part: Range<usize>| {
-            let mut all: Vec<Sums> = problems.iter().map(Sums::new).collect();
-            for rows in spans(part, block_rows) {
-                let batch = set.read(rows.clone(), window.clone())?;
-                for ((sums, problem), pivot) in all.iter_mut().zip(problems).zip(&pivots) {
-                    let pivot = pivot.as_slice().unwrap_or_default();
-                    sums.add(&batch, window.start, problem.points, &problem.labels[rows.clone()], pivot);
-                }
-            }
-            Ok(all)
-        };
-        let share = set.traces().div_ceil(rayon::current_num_threads()).next_multiple_of(block_rows);
-        let parts = spans(0..set.traces(), share)
-            .collect::<Vec<_>>()
-            .into_par_iter()
-            .map(add_rows)
-            .collect::<Result<Vec<_>>>()?;
-        let solve = |(index, problem): (usize, &Problem)| {
-            let mut sums = Sums::new(problem);
-            for part in parts.iter().map(|part| &part[index]) {
-                sums.counts += &part.counts;
-                sums.classes += &part.classes;
-                sums.scatter += &part.scatter;
-            }
-            sums.solve(problem, &pivots[index], dimensions)
+        let row_bytes = (columns.len() * set.sample_type().bytes()).max(1);
+        let height = (block_bytes / row_bytes)
+            .max(ROWS_A_POINT * widths.max().unwrap_or(0))
+            .min(resources.memory / 4 / row_bytes);
+        let mut all = problems.iter().map(|problem| Sums::new(problem, set)).collect::<Result<Vec<_>>>()?;
+        for rows in spans(0..set.traces(), height) {
+            let picked = pick(set, rows.clone(), &columns)?;
+            (&mut all, problems, &starts).into_par_iter().with_min_len(together).try_for_each(
+                |(sums, problem, &start)| {
+                    let points = picked.slice(0..rows.len(), start..start + problem.points.len());
+                    sums.add(&points, &problem.labels[rows.clone()], problem.levels.len(), resources.device)
+                },
+            )?;
+            (resources.advance)(0);
+        }
+        let solve = |(sums, problem): (Sums, &Problem)| {
+            sums.solve(problem, dimensions)
                 .ok_or_else(|| Error::Invalid("the profiling traces' covariance is not finite".into()))
         };
-        problems.par_iter().enumerate().map(solve).collect()
+        (all, problems).into_par_iter().map(solve).collect()
     }
 
     /// Traces × classes of log-likelihoods, each trace's best being 0.
-    pub fn log_likelihoods(&self, traces: &Batch) -> Array2<f32> {
-        let projected =
-            product((points_of(traces, 0, &self.points) - &self.centre).view(), self.projection.view());
+    pub fn log_likelihoods(&self, traces: &Batch) -> Result<Array2<f32>> {
+        let points = pick(traces, 0..traces.rows(), &self.points)?.to_f64();
+        let projected = product((points - &self.centre).view(), self.projection.view());
         // −½‖z − μ‖² without the −½‖z‖² that all classes share, which would swamp them far from the profile.
-        let mut scores =
-            product(projected.view(), self.means.t()) - self.means.pow2().sum_axis(Axis(1)) / 2.0;
-        for mut row in scores.rows_mut() {
-            row -= row.fold(f64::NEG_INFINITY, |best, &score| best.max(score));
-        }
-        scores.mapv(|score| score.max(f32::MIN.into()) as f32)
+        let (halves, classes) = ((self.means.pow2().sum_axis(Axis(1)) / 2.0).to_vec(), self.means.nrows());
+        let mut scores = Array2::zeros((traces.rows(), classes));
+        let blocks = scores.axis_chunks_iter_mut(Axis(0), SCORED_ROWS).into_par_iter();
+        blocks.zip(projected.axis_chunks_iter(Axis(0), SCORED_ROWS)).for_each(|(mut scores, projected)| {
+            let mut exact = product(projected, self.means.t());
+            for (scores, exact) in scores.rows_mut().into_iter().zip(exact.rows_mut()) {
+                let (scores, exact) = scores.into_slice().zip(exact.into_slice()).expect("made in row order");
+                exact.iter_mut().zip(&halves).for_each(|(exact, half)| *exact -= half);
+                let mut tops = [f64::NEG_INFINITY; 8];
+                for exact in exact.chunks(8) {
+                    tops.iter_mut()
+                        .zip(exact)
+                        .for_each(|(top, &exact)| *top = if exact > *top { exact } else { *top });
+                }
+                let best = tops.into_iter().fold(f64::NEG_INFINITY, f64::max);
+                scores.iter_mut().zip(exact).for_each(|(score, exact)| *score = (*exact - best) as f32);
+            }
+        });
+        Ok(scores)
     }
 }

@@ -7,12 +7,13 @@ mod points;
 pub use file::KIND;
 pub use lda::{Lda, Problem};
 use ndarray::Array2;
-use points::{Variable, explained};
+pub use points::public_samples;
+use points::{controls, explained};
 use rayon::prelude::*;
 use sidelight_targets::{Inputs, Model, Target};
 use sidelight_traces::{Batch, SampleAxis};
 
-use crate::sets::{Set, Survey};
+use crate::sets::{Set, Survey, Variable};
 use crate::{Error, Marks, Profile, Profiled, Resources, Result};
 
 /// The most points that a template takes unasked, and the profiling traces that each of them needs.
@@ -71,11 +72,8 @@ impl Templates {
                 model.classes()
             )));
         }
-        let classes = |column: ndarray::ArrayView1<u8>, model: Model| Variable {
-            classes: model.classes(),
-            labels: column.iter().map(|&value| model.class(value, 0)).collect(),
-        };
-        let targets: Vec<Variable> = bytes.iter().map(|&byte| classes(values.column(byte), *model)).collect();
+        let targets: Vec<Variable> =
+            bytes.iter().map(|&byte| Variable::new(values.column(byte), *model)).collect();
         if let Some(at) =
             targets.iter().position(|target| target.labels.iter().all(|&label| label == target.labels[0]))
         {
@@ -84,15 +82,7 @@ impl Templates {
                 bytes[at]
             )));
         }
-        // Under one key the target is a function of public data, so a template could learn that data's
-        // leakage instead, and would then "recover" the profiling key from any device.
-        let has_one_key = inputs.key.is_some_and(|keys| keys.nrows() == 1);
-        let mut controls = Vec::new();
-        for (index, &byte) in bytes.iter().enumerate().filter(|_| has_one_key) {
-            let columns =
-                target.public_bytes(byte).into_iter().filter_map(|public| inputs.column(public).ok());
-            controls.extend(columns.map(|column| (index, classes(column, Model::Hw))));
-        }
+        let controls = controls(target, bytes, inputs);
         let variables: Vec<&Variable> =
             targets.iter().chain(controls.iter().map(|(_, control)| control)).collect();
         let explained = explained(&**set, &variables, resources)?;
@@ -119,7 +109,7 @@ impl Templates {
         };
         let problems: Vec<Problem> =
             points.iter().zip(targets.iter().map(|target| &target.labels)).map(problem).collect();
-        let (mean, deviation) = (survey.mean.clone(), survey.deviation());
+        let (mean, deviation) = (survey.mean.clone(), survey.deviation.clone());
         Ok(Self {
             profiled: Profiled {
                 target: target.clone(),
@@ -131,7 +121,7 @@ impl Templates {
                 marks: Marks::default(),
             },
             traces,
-            bytes: Lda::fit(&**set, &problems, design.dimensions)?,
+            bytes: Lda::fit(&**set, &problems, design.dimensions, resources)?,
             snr: points
                 .iter()
                 .zip(&explained)
@@ -147,7 +137,7 @@ impl Profile for Templates {
         self.profiled.clone()
     }
 
-    fn log_scores(&self, traces: &Batch) -> Result<Vec<Array2<f32>>> {
-        Ok(self.bytes.par_iter().map(|template| template.log_likelihoods(traces)).collect())
+    fn log_scores(&self, traces: &Batch, outputs: &[usize]) -> Result<Vec<Array2<f32>>> {
+        outputs.par_iter().map(|&output| self.bytes[output].log_likelihoods(traces)).collect()
     }
 }

@@ -6,8 +6,11 @@ use cudarc::nvrtc::{result, sys};
 
 use super::{Error, Result};
 
-/// Machine code for a compute capability, such as 90. Unlike PTX, it loads under a driver older than the compiler.
-pub fn compile(source: &str, capability: i32) -> Result<Vec<u8>> {
+fn failed(cause: result::NvrtcError) -> Error {
+    Error::Failed(cause.to_string())
+}
+
+fn major_version() -> Result<i32> {
     // SAFETY: this only tries to load the vendor's library, whose initialisers have no preconditions.
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::Unavailable(
@@ -16,7 +19,25 @@ pub fn compile(source: &str, capability: i32) -> Result<Vec<u8>> {
                 .into(),
         ));
     }
-    let failed = |cause: result::NvrtcError| Error::Failed(cause.to_string());
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: the library is there, and the call only writes the integers.
+    unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result().map_err(failed)?;
+    Ok(major)
+}
+
+/// Machine code loads under an older driver than its compiler only within one major version of CUDA.
+pub fn check_version(driver: i32) -> Result<()> {
+    match major_version()? {
+        own if (12..=driver).contains(&own) => Ok(()),
+        own => Err(Error::Unavailable(format!(
+            "the libnvrtc that was found is of CUDA {own}, and the driver of CUDA {driver}: put the \
+             libnvrtc of CUDA {driver} on LD_LIBRARY_PATH in its place"
+        ))),
+    }
+}
+
+pub fn compile(source: &str, capability: i32) -> Result<Vec<u8>> {
+    major_version()?;
     let source = CString::new(source).expect("kernel sources hold no NUL");
     let program = result::create_program(&source, None).map_err(failed)?;
     let options = [format!("--gpu-architecture=sm_{capability}"), "--std=c++17".into(), "--ftz=true".into()];

@@ -5,14 +5,14 @@ mod compiler;
 pub(crate) mod products;
 mod queue;
 
-use std::sync::{Arc, OnceLock};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cudarc::driver::sys::{self, CUresult};
-use cudarc::driver::{CudaContext, CudaModule, DriverError};
+use cudarc::driver::{CudaContext, CudaFunction, DriverError};
 use cudarc::nvrtc::Ptx;
 
-pub use compiler::compile;
-pub use products::SOURCE as PRODUCTS_SOURCE;
+pub use products::PROGRAM as PRODUCTS;
 pub use queue::{Argument, Graph, Memory, Pinned, Queue};
 
 /// Why the GPU could not do something.
@@ -52,10 +52,44 @@ pub struct Gpu {
     context: Arc<CudaContext>,
     name: String,
     capability: i32,
+    /// The newest CUDA that the driver supports, as 1000 × major + 10 × minor.
+    driver: i32,
 }
 
 /// Compiled kernels, loaded on the GPU.
-pub struct Kernels(Arc<CudaModule>);
+pub struct Kernels(HashMap<&'static str, CudaFunction>);
+
+/// CUDA C++, which is compiled for the card on first use.
+pub struct Program {
+    source: &'static str,
+    /// The names of its kernels.
+    pub names: &'static [&'static str],
+    loaded: Mutex<Option<Arc<Kernels>>>,
+}
+
+impl Program {
+    /// A program with these kernels.
+    pub const fn new(source: &'static str, names: &'static [&'static str]) -> Self {
+        Self { source, names, loaded: Mutex::new(None) }
+    }
+
+    /// Machine code for a compute capability, such as 90. This needs no GPU.
+    pub fn compile(&self, capability: i32) -> Result<Vec<u8>> {
+        compiler::compile(self.source, capability)
+    }
+
+    /// The kernels, all loaded now: the driver would load each at its first use, in the middle of a graph's recording.
+    pub fn load(&self) -> Result<Arc<Kernels>> {
+        let (gpu, mut loaded) = (Gpu::get()?, self.loaded.lock().expect("nothing panics under this lock"));
+        if let Some(kernels) = &*loaded {
+            return Ok(kernels.clone());
+        }
+        compiler::check_version(gpu.driver / 1000)?;
+        let module = gpu.context.load_module(Ptx::from_binary(self.compile(gpu.capability)?))?;
+        let functions = self.names.iter().map(|&name| Ok((name, module.load_function(name)?)));
+        Ok(loaded.insert(Arc::new(Kernels(functions.collect::<Result<_>>()?))).clone())
+    }
+}
 
 impl Gpu {
     /// The GPU, opened on first use.
@@ -71,7 +105,9 @@ impl Gpu {
         }
         let mut version = 0;
         // SAFETY: the library is there, and the call only writes the integer.
-        unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
+        unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(|cause| {
+            Error::Unavailable(format!("the libcuda that was found is no working driver ({:?})", cause.0))
+        })?;
         if version < OLDEST_DRIVER {
             return Err(Error::Unavailable("the NVIDIA driver must support CUDA 12.1 or later".into()));
         }
@@ -88,16 +124,11 @@ impl Gpu {
                 "the {name} has compute capability {major}.{minor}, and 8.0 or later is needed"
             )));
         }
-        Ok(Self { context, name, capability })
+        Ok(Self { context, name, capability, driver: version })
     }
 
     /// The card's name.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    /// Compiles CUDA C++ for this card and loads it.
-    pub fn load(&self, source: &str) -> Result<Kernels> {
-        Ok(Kernels(self.context.load_module(Ptx::from_binary(compile(source, self.capability)?))?))
     }
 }

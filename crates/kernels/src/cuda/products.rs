@@ -4,28 +4,31 @@
 //! works on the other. Only the sums stay on the card, and windows whose sums do not fit are halved.
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use ndarray::s;
 use rayon::prelude::*;
 use sidelight_traces::{SampleType, TraceSet, with_samples};
 
-use super::{Argument, Error, Gpu, Kernels, Memory, Pinned, Queue};
+use super::{Argument, Error, Kernels, Memory, Pinned, Program, Queue};
 use crate::{CrossProducts, Grouping, ProductRequest, read_in_parallel, spans};
 
-/// The CUDA C++ of the sums of products.
-pub const SOURCE: &str = include_str!("products.cu");
+/// The kernels for sums of products.
+pub static PROGRAM: Program =
+    Program::new(include_str!("products.cu"), &["standardise", "accumulate", "collect"]);
 
 const THREADS: usize = 256;
 const TILE: usize = 128;
 const DEPTH: usize = 8;
 const BUFFER: usize = 16 << 20;
+/// Room for a `Run` and a `Slab` for every row.
+const MOST_TABLES: usize = 20 * Grouping::MAX_ROWS;
 /// With fewer tiles than this, the rows are split too, so that every multiprocessor has work.
-const BLOCKS_WANTED: usize = 128;
+const BLOCKS_WANTED: usize = 256;
 
 /// What is slow to set up, and is kept for the life of the process.
 struct Tools {
-    kernels: Kernels,
+    kernels: Arc<Kernels>,
     queue: Queue,
     buffers: [Pinned; 2],
 }
@@ -58,7 +61,7 @@ pub fn compute(set: &dyn TraceSet, request: &ProductRequest) -> sidelight_traces
 impl Tools {
     fn new() -> Result<Self, Error> {
         Ok(Self {
-            kernels: Gpu::get()?.load(SOURCE)?,
+            kernels: PROGRAM.load()?,
             queue: Queue::new()?,
             buffers: [Pinned::new(BUFFER)?, Pinned::new(BUFFER)?],
         })
@@ -108,17 +111,15 @@ impl Tools {
             .step_by(TILE)
             .flat_map(|edge| (0..left.min(edge + 1)).step_by(TILE).map(move |top| [top as u32, edge as u32]))
             .collect();
-        let (parts, powers) = (
-            (BLOCKS_WANTED / tiles.len() / request.classes.div_ceil(8)).max(1),
-            1 + usize::from(request.squares),
-        );
+        let (parts, powers) =
+            ((BLOCKS_WANTED / tiles.len() / request.classes).max(1), 1 + usize::from(request.squares));
         let (matrix, row_bytes) = (parts * tiles.len() * TILE * TILE, stored * set.sample_type().bytes());
-        let at_once = (BUFFER / row_bytes).min(1 << 15).min(set.traces().max(1));
+        let at_once = ((BUFFER - MOST_TABLES) / row_bytes).min(Grouping::MAX_ROWS).min(set.traces().max(1));
         if at_once == 0 {
             return Err(Error::OutOfMemory.into());
         }
         let totals = queue.zeros::<f64>(powers * request.classes * matrix)?;
-        let factors = queue.zeros::<f64>(at_once.next_multiple_of(DEPTH) * width)?;
+        let factors = queue.zeros::<f64>((at_once + (DEPTH - 1) * request.classes.min(at_once)) * width)?;
         let (mut values, columns, tile_list) =
             (queue.zeros::<u8>(BUFFER)?, queue.upload(&columns)?, queue.upload(&tiles)?);
         let sample_type =
@@ -130,45 +131,37 @@ impl Tools {
             queue.launch(kernels, name, blocks, THREADS as u32, arguments)
         };
 
+        let (stored, width) = (stored as u32, width as u32);
         for (turn, rows) in spans(0..set.traces(), at_once).enumerate() {
-            let (buffer, grouping) =
-                (&mut buffers[turn % 2], Grouping::new(request.classes, &request.labels[rows.clone()]));
-            let Some(kept) = grouping.runs().map(|(_, run)| run.end).max() else { continue };
-            fill(&mut buffer.bytes()?[..kept * row_bytes], set, rows, sides, &grouping.order()[..kept])?;
-            buffer.send(queue, kept * row_bytes, &mut values)?;
-            for (class, run) in grouping.runs() {
-                let (count, first) = (run.len() as u32, values.address() + (run.start * row_bytes) as u64);
-                for power in 0..powers {
-                    let sums = totals.address()
-                        + ((power * request.classes + class) * matrix * size_of::<f64>()) as u64;
-                    launch(
-                        "standardise",
-                        (run.len().div_ceil(DEPTH) * width).div_ceil(THREADS),
-                        &[
-                            &count,
-                            &(stored as u32),
-                            &(width as u32),
-                            &sample_type,
-                            &(power as u32),
-                            &first,
-                            &columns.address(),
-                            &factors.address(),
-                        ],
-                    )?;
-                    launch(
-                        "accumulate",
-                        tiles.len() * parts as usize,
-                        &[
-                            &count,
-                            &(width as u32),
-                            &tile_count,
-                            &parts,
-                            &tile_list.address(),
-                            &factors.address(),
-                            &sums,
-                        ],
-                    )?;
-                }
+            let grouping = Grouping::new(request.classes, &request.labels[rows.clone()]);
+            let ((runs, slabs), buffer) = (slabs_of(&grouping), &mut buffers[turn % 2]);
+            if runs.is_empty() {
+                continue;
+            }
+            // One copy takes the runs, the slabs and the samples.
+            let tables = [runs.as_flattened(), slabs.as_flattened()].concat();
+            let start = size_of_val(&tables[..]).next_multiple_of(16);
+            let (end, bytes) = (start + grouping.order().len() * row_bytes, buffer.bytes()?);
+            bytes[..size_of_val(&tables[..])].copy_from_slice(bytemuck::cast_slice(&tables));
+            fill(&mut bytes[start..end], set, rows, sides, grouping.order())?;
+            buffer.send(queue, end, &mut values)?;
+            let [runs_at, slabs_at, samples] =
+                [0, size_of_val(&runs[..]), start].map(|at| values.address() + at as u64);
+            let [columns, factors, tile_list] = [&columns, &factors, &tile_list].map(Memory::address);
+            for power in 0..powers as u32 {
+                let count = slabs.len() as u32;
+                let sums = totals.address()
+                    + u64::from(power) * (request.classes * matrix * size_of::<f64>()) as u64;
+                launch(
+                    "standardise",
+                    (slabs.len() * width as usize).div_ceil(THREADS),
+                    &[&count, &stored, &width, &sample_type, &power, &samples, &slabs_at, &columns, &factors],
+                )?;
+                launch(
+                    "accumulate",
+                    runs.len() * tiles.len() * parts as usize,
+                    &[&width, &tile_count, &parts, &runs_at, &tile_list, &factors, &sums],
+                )?;
             }
         }
 
@@ -202,6 +195,17 @@ impl Tools {
         })?;
         Ok(products)
     }
+}
+
+/// The `Run`s and `Slab`s of `products.cu`, by which one launch serves all classes.
+fn slabs_of(grouping: &Grouping) -> (Vec<[u32; 3]>, Vec<[u32; 2]>) {
+    let (mut runs, mut slabs) = (Vec::new(), Vec::new());
+    for (class, rows) in grouping.runs() {
+        let first = slabs.len();
+        slabs.extend(spans(rows, DEPTH).map(|slab| [slab.start as u32, slab.len() as u32]));
+        runs.push([class, first, slabs.len()].map(|word| word as u32));
+    }
+    (runs, slabs)
 }
 
 /// Copies some rows' windows side by side, in the given order.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaEvent, CudaGraph, CudaSlice, CudaStream, DevicePtr, PinnedHostSlice, result};
 
 use super::{Error, Gpu, Kernels, Result};
@@ -61,7 +61,9 @@ impl Queue {
 
     /// Overwrites the start of a block.
     pub fn write<T: Pod>(&self, memory: &mut Memory, values: &[T]) -> Result<()> {
-        Ok(self.0.memcpy_htod(bytemuck::cast_slice::<T, u8>(values), &mut memory.0)?)
+        self.0.memcpy_htod(bytemuck::cast_slice::<T, u8>(values), &mut memory.0)?;
+        // The driver does not promise to have read `values` any sooner.
+        self.wait()
     }
 
     /// The first `count` values of a block, once the queue's work is done.
@@ -94,7 +96,7 @@ impl Queue {
         arguments: &[&dyn Argument],
     ) -> Result<()> {
         self.0.context().bind_to_thread()?;
-        let function = kernels.0.load_function(name)?;
+        let function = &kernels.0[name];
         let blocks = u32::try_from(blocks).map_err(|_| Error::OutOfMemory)?;
         let mut pointers: Vec<*mut c_void> =
             arguments.iter().map(|&argument| std::ptr::from_ref(argument).cast_mut().cast()).collect();
@@ -131,7 +133,8 @@ impl Pinned {
             bytes.as_mut_ptr()?.write_bytes(0, size);
             bytes
         };
-        Ok(Self { bytes, copied: context.new_event(None)? })
+        // Without this flag a wait spins, whatever the context says.
+        Ok(Self { bytes, copied: context.new_event(Some(CUevent_flags::CU_EVENT_BLOCKING_SYNC))? })
     }
 
     /// The buffer, once its last copy is over.

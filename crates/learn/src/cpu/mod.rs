@@ -37,16 +37,16 @@ struct Backward<'a> {
 pub struct Cpu {
     setup: Setup,
     scaling: Vec<f32>,
-    parameters: Vec<f32>,
-    gradients: Vec<f32>,
+    pub parameters: Vec<f32>,
+    pub gradients: Vec<f32>,
     /// The optimiser's running means of the gradient and of its square.
     moments: [Vec<f32>; 2],
     steps: i32,
-    tensors: Vec<Vec<f32>>,
-    tensor_gradients: Vec<Vec<f32>>,
+    pub tensors: Vec<Vec<f32>>,
+    pub tensor_gradients: Vec<Vec<f32>>,
     standards: Vec<normalise::Standard>,
     losses: Vec<f32>,
-    scored: Vec<Pick>,
+    pub scored: Vec<Pick>,
     scores: Vec<f32>,
 }
 
@@ -71,7 +71,7 @@ impl Cpu {
         }
     }
 
-    fn execute(&mut self, operation: Operation, picks: &[Pick]) {
+    pub fn execute(&mut self, operation: Operation, picks: &[Pick]) {
         let Setup { network, examples, batch, .. } = &self.setup;
         let last = network.layers.len();
         match operation {

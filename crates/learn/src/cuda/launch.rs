@@ -22,7 +22,7 @@ macro_rules! launch {
         let arguments: &[&dyn sidelight_kernels::cuda::Argument] = &[$(&$argument),+];
         // SAFETY: each call below lists its kernel's parameters. The blocks that they name were sized
         // from the same network and batch, and the machine waits for its queue before it frees them.
-        unsafe { $machine.queue.launch($machine.kernels, name, blocks, threads, arguments) }
+        unsafe { $machine.queue.launch(&$machine.kernels, name, blocks, threads, arguments) }
     }};
 }
 

@@ -6,22 +6,46 @@
 
 mod launch;
 
-use std::sync::OnceLock;
+use std::sync::Arc;
 
+use half::bf16;
 use ndarray::Array2;
-use sidelight_kernels::cuda::{self, Gpu, Graph, Kernels, Memory, Queue};
+use sidelight_kernels::cuda::{self, Graph, Kernels, Memory, Program, Queue};
 
 use crate::machine::whole_batches;
 use crate::network::Layer;
 use crate::rows::with_values;
-use crate::{Lead, Learning, Machine, Objective, Pass, Pick, Result, Rows, Scaling, Setup};
+use crate::{Error, Lead, Learning, Machine, Objective, Pass, Pick, Result, Rows, Scaling, Setup};
 
-/// The CUDA C++ of every network kernel.
-pub const SOURCE: &str = concat!(
-    include_str!("common.cu"),
-    include_str!("affine.cu"),
-    include_str!("layers.cu"),
-    include_str!("loss.cu")
+/// Every network kernel.
+pub static PROGRAM: Program = Program::new(
+    concat!(
+        include_str!("common.cu"),
+        include_str!("affine.cu"),
+        include_str!("layers.cu"),
+        include_str!("loss.cu")
+    ),
+    &[
+        "gather",
+        "dense_forward",
+        "dense_backward",
+        "convolution_forward",
+        "convolution_backward",
+        "sum_parts",
+        "pool_forward",
+        "pool_backward",
+        "column_sums",
+        "normalise_forward",
+        "normalise_backward",
+        "combine",
+        "narrow",
+        "update",
+        "trace_losses",
+        "group_losses",
+        "finish_loss",
+        "score",
+        "leads",
+    ],
 );
 
 /// Scored traces in each part of the leads' sums.
@@ -30,27 +54,35 @@ const LEAD_SHARE: usize = 128;
 /// A bfloat16's bits.
 type Narrow = u16;
 
-fn kernels() -> cuda::Result<&'static Kernels> {
-    static KERNELS: OnceLock<cuda::Result<Kernels>> = OnceLock::new();
-    KERNELS.get_or_init(|| Gpu::get()?.load(SOURCE)).as_ref().map_err(Clone::clone)
-}
-
 /// Examples on the GPU, which all machines share.
 pub struct Resident {
-    values: Memory,
+    values: Arc<Memory>,
     value_bytes: u32,
     candidates: Memory,
 }
 
 impl Resident {
-    pub fn new(rows: &Rows, candidates: &Array2<u8>) -> Result<Self> {
-        kernels()?;
+    /// `twin` holds the same rows already.
+    pub fn new(rows: &Rows, candidates: &Array2<u8>, twin: Option<&Self>) -> Result<Self> {
+        PROGRAM.load()?;
         let queue = Queue::new()?;
-        let (values, value_bytes) =
-            with_values!(&rows.values, values => (queue.upload(values)?, size_of_val(&values[0]) as u32));
-        let candidates = queue.upload(candidates.as_slice().expect("candidates lie in rows"))?;
-        queue.wait()?;
-        Ok(Self { values, value_bytes, candidates })
+        let (stored, value_bytes): (&[u8], _) = with_values!(&rows.values, values => (bytemuck::cast_slice(values), size_of_val(&values[0]) as u32));
+        let values = match twin
+            .map_or_else(|| queue.upload(stored).map(Arc::new), |twin| Ok(twin.values.clone()))
+        {
+            Err(cuda::Error::OutOfMemory) => {
+                return Err(Error::Invalid(format!(
+                    "networks keep their traces on the GPU, which has no room for these {} MB: choose fewer --samples or --rows",
+                    stored.len().div_ceil(1_000_000)
+                )));
+            }
+            values => values?,
+        };
+        Ok(Self {
+            values,
+            value_bytes,
+            candidates: queue.upload(candidates.as_slice().expect("candidates lie in rows"))?,
+        })
     }
 }
 
@@ -78,7 +110,7 @@ impl Growing {
 
 pub struct Cuda {
     queue: Queue,
-    kernels: &'static Kernels,
+    kernels: Arc<Kernels>,
     /// The recorded passes, by `Pass`. They hold addresses, so they are dropped when a block moves.
     graphs: [Option<Graph>; 2],
     scaling: Memory,
@@ -129,7 +161,7 @@ impl Cuda {
             _ => &[0.0],
         };
         Ok(Self {
-            kernels: kernels()?,
+            kernels: PROGRAM.load()?,
             graphs: [None, None],
             scaling: queue.zeros::<f32>(2 * network.samples)?,
             parameters: queue.zeros::<f32>(network.parameters)?,
@@ -153,6 +185,30 @@ impl Cuda {
             queue,
             setup,
         })
+    }
+
+    fn widened(&self, memory: &Memory, count: usize) -> Result<Vec<f32>> {
+        Ok(self.queue.read(memory, count)?.into_iter().map(|bits| bf16::from_bits(bits).to_f32()).collect())
+    }
+
+    /// A tensor as the last batch left it.
+    pub fn tensor(&self, index: usize) -> Result<Vec<f32>> {
+        let (memory, count) = (&self.tensors[index], self.setup.network.sizes[index] * self.setup.batch);
+        if index == self.setup.network.layers.len() {
+            Ok(self.queue.read(memory, count)?)
+        } else {
+            self.widened(memory, count)
+        }
+    }
+
+    /// The gradient at a tensor other than the first.
+    pub fn tensor_gradient(&self, index: usize) -> Result<Vec<f32>> {
+        self.widened(&self.tensor_gradients[index], self.setup.network.sizes[index] * self.setup.batch)
+    }
+
+    /// The parameters as the products read them.
+    pub fn weights(&self) -> Result<Vec<f32>> {
+        self.widened(&self.weights, self.setup.network.parameters)
     }
 
     fn lead_parts(&self) -> usize {

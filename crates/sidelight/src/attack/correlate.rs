@@ -1,9 +1,7 @@
 //! Correlation and distance-of-means attacks, at first and second order.
 
-use std::sync::Arc;
-
-use sidelight_attack::correlation::{Course, Hypotheses, Level, Peaks};
-use sidelight_attack::sets::{CentredProducts, Set, Survey};
+use sidelight_attack::correlation::{Columns, Course, Hypotheses, Level, Peaks};
+use sidelight_attack::sets::{Pairing, Survey};
 use sidelight_targets::{Model, Target};
 
 use super::judge::Scored;
@@ -32,10 +30,10 @@ struct Correlator<'a> {
     spec: &'a Spec,
     context: &'a Context<'a>,
     usable: Usable<'a>,
-    products: Option<Arc<CentredProducts<'a>>>,
+    pairing: Option<Pairing>,
 }
 
-fn products<'a>(spec: &Spec, usable: &Usable<'a>, survey: &Survey) -> Result<CentredProducts<'a>> {
+fn pairing(spec: &Spec, usable: &Usable, survey: &Survey) -> Result<Pairing> {
     let (axis, samples) = (usable.capture.axis, usable.traces.samples());
     let window = |span: Span| {
         let (start, end) = (span.start, span.end.unwrap_or(axis.position(samples)));
@@ -50,19 +48,19 @@ fn products<'a>(spec: &Spec, usable: &Usable<'a>, survey: &Survey) -> Result<Cen
     };
     let [first, second] =
         [spec.windows.first(), spec.windows.last()].map(|span| window(span.copied().unwrap_or_default()));
-    let products = CentredProducts::new(usable.traces.clone(), survey, [first?, second?]);
-    match sidelight_traces::TraceSet::samples(&products) {
+    let pairing = Pairing::new(survey, [first?, second?]);
+    match pairing.pairs() {
         pairs if pairs > MOST_PAIRS => Err(Error::Request(format!(
             "that makes {pairs} pairs of samples, and the limit is {MOST_PAIRS}: say where the two shares leak with \
              --windows A:B,C:D (`sidelight detect --test pairs` finds them)"
         ))),
-        _ => Ok(products),
+        _ => Ok(pairing),
     }
 }
 
-impl<'a> Correlator<'a> {
-    fn columns(&self) -> Set<'a> {
-        self.products.clone().map_or(self.usable.traces.clone(), |products| products)
+impl Correlator<'_> {
+    fn columns(&self) -> Columns<'_> {
+        Columns { set: &*self.usable.traces, pairing: self.pairing.as_ref() }
     }
 
     fn question(&mut self, target: Option<&Target>) -> Result<Question> {
@@ -89,7 +87,7 @@ impl<'a> Correlator<'a> {
 
     fn peak(&self, peaks: &Peaks, guess: usize) -> Peak {
         let (column, axis) = (peaks.column[guess], self.usable.capture.axis);
-        let pair = self.products.as_ref().map(|products| products.pair(column));
+        let pair = self.pairing.as_ref().map(|pairing| pairing.pair(column));
         let rivals = peaks.strength.iter().enumerate().filter(|&(other, _)| other != guess);
         Peak {
             correlation: peaks.strength[guess].sqrt(),
@@ -102,12 +100,12 @@ impl<'a> Correlator<'a> {
     fn answer(&mut self, target: Option<&Target>, attempts: usize) -> Result<Answer> {
         let Question { hypotheses, parts } = self.question(target)?;
         let context = self.context;
-        let pass = |set: Set| {
-            in_stage(context, "Correlating", &set, 1, |resources| hypotheses.peaks(&*set, resources))
+        let pass = |columns: Columns| {
+            in_stage(context, "Correlating", columns, 1, |resources| hypotheses.peaks(columns, resources))
         };
         let (mut peaks, mut coverage) = pass(self.columns())?;
         if coverage.damaged > 0 {
-            self.usable.mend()?;
+            self.usable.mend(context.memory)?;
             (peaks, coverage) = pass(self.columns())?;
         }
         if coverage.usable == 0 {
@@ -131,10 +129,10 @@ impl<'a> Correlator<'a> {
 
     /// At second order, each sample shows its best pair.
     fn by_sample(&self, course: Course) -> Course {
-        let Some(products) = &self.products else { return course };
+        let Some(pairing) = &self.pairing else { return course };
         let mut best = [(); 2].map(|()| vec![f32::NAN; self.usable.traces.samples()]);
         for (column, values) in course.followed.iter().zip(&course.others).enumerate() {
-            for sample in products.pair(column) {
+            for sample in pairing.pair(column) {
                 best[0][sample] = best[0][sample].max(values.0.abs());
                 best[1][sample] = best[1][sample].max(*values.1);
             }
@@ -161,10 +159,10 @@ pub fn attack<'a>(
     } else {
         usable.targets(spec)?.into_iter().map(Some).collect()
     };
-    let mut correlator = Correlator { spec, context, usable, products: None };
+    let mut correlator = Correlator { spec, context, usable, pairing: None };
     if spec.is_second_order() {
-        let survey = correlator.usable.mend()?;
-        correlator.products = Some(Arc::new(products(spec, &correlator.usable, &survey)?));
+        let survey = correlator.usable.mend(context.memory)?;
+        correlator.pairing = Some(pairing(spec, &correlator.usable, &survey)?);
     }
     let (mut chosen, mut attempts, mut refusal): (Option<Answer>, _, _) = (None, Vec::new(), None);
     for target in &targets {
@@ -192,14 +190,22 @@ pub fn attack<'a>(
     let usual_model = if attack.method == Method::Dom { Model::Bits } else { Model::Hw };
     attack.model = spec.own_model().is_none().then(|| spec.model.unwrap_or(usual_model));
     if spec.curves {
-        let (set, guesses) = (correlator.columns(), scored.iter().map(Scored::followed).collect::<Vec<_>>());
-        let courses = in_stage(context, "Following", &set, 1, |resources| {
-            hypotheses.courses(&*set, &guesses, resources)
+        let (columns, guesses) =
+            (correlator.columns(), scored.iter().map(Scored::followed).collect::<Vec<_>>());
+        let courses = in_stage(context, "Following", columns, 1, |resources| {
+            hypotheses.courses(columns, &guesses, resources)
         })?;
         for (byte, course) in attack.recovery.bytes.iter_mut().zip(courses) {
             byte.over_time = Some(correlator.by_sample(course));
         }
-        repeat::add_curves(&mut attack, &hypotheses, &set, &scored, context)?;
+        repeat::add_curves(
+            &mut attack,
+            &hypotheses,
+            &correlator.usable.traces,
+            columns.pairing,
+            &scored,
+            context,
+        )?;
     }
     Ok((attack, correlator.usable))
 }

@@ -1,12 +1,13 @@
 //! A user's own leakage model: a table for any cipher, or what each value of a built-in target leaks.
 
+use std::array::from_fn;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use ndarray::Array2;
 use sidelight_attack::Subkey;
-use sidelight_attack::correlation::{Hypotheses, Table};
+use sidelight_attack::correlation::{Hypotheses, Level, Table};
 use sidelight_attack::sets::select;
 use sidelight_kernels::read_in_parallel;
 use sidelight_traces::{Batch, Error as FileError, Role, SampleType, TraceSet, read_fields};
@@ -19,9 +20,9 @@ const MOST_CANDIDATES: usize = 1 << 16;
 /// Keys are counted in double precision.
 pub const MOST_BITS: f64 = 512.0;
 
-/// Traces × (subkeys · guesses) of the level that each guess predicts.
+/// Traces × (subkeys · guesses) of the level that each guess predicts, for the targets whose sums by input would not do.
 struct Predicted {
-    levels: Vec<f32>,
+    levels: [u16; 256],
     subkeys: Vec<Subkey>,
 }
 
@@ -35,7 +36,7 @@ impl TraceSet for Predicted {
     }
 
     fn sample_type(&self) -> SampleType {
-        SampleType::F32
+        SampleType::U16
     }
 
     fn read(&self, rows: Range<usize>, columns: Range<usize>) -> sidelight_traces::Result<Batch<'_>> {
@@ -56,7 +57,11 @@ pub fn of_values(path: &Path, subkeys: Vec<Subkey>) -> Result<Hypotheses<'static
         let cause = "a leakage model gives a finite number for each of a byte's 256 values, not all equal";
         return Err(FileError::file(path, cause).into());
     }
-    let levels = levels.iter().map(|level| ((level - low) / (high - low)) as f32).collect();
+    let levels: [u16; 256] =
+        from_fn(|value| ((levels[value] - low) / (high - low) * f64::from(u16::MAX)).round() as u16);
+    if !subkeys.iter().any(Subkey::is_masked) {
+        return Ok(Hypotheses::Subkeys(subkeys, vec![Level::Table(levels)]));
+    }
     let parts = (0..subkeys.len()).collect();
     Ok(Hypotheses::Table(Table {
         predictions: Arc::new(Predicted { levels, subkeys }),
@@ -122,6 +127,6 @@ pub fn question(path: &Path, spec: &Spec, usable: &Usable, memory: usize) -> Res
         predictions = Arc::new(held);
     }
     let table = Table { predictions, candidates, parts };
-    table.check().map_err(|cause| FileError::file(path, cause))?;
+    table.check(memory).map_err(|cause| FileError::file(path, cause))?;
     Ok(Question { hypotheses: Hypotheses::Table(table), parts: asked })
 }

@@ -10,6 +10,7 @@ mod profiled;
 mod profiling;
 mod repeat;
 mod result;
+mod scorer;
 mod spec;
 mod usable;
 
@@ -20,13 +21,14 @@ pub use profiling::Profiling;
 pub(crate) use profiling::parted;
 pub use result::{Attack, Attempt, Byte, Certainty, Outcome, Peak, Race, Recovery, Template};
 use sidelight_attack::Resources;
+use sidelight_attack::correlation::Columns;
 pub use sidelight_attack::correlation::{Course, EffectCurve, Effects, Spread, StableEffects};
-use sidelight_attack::sets::Set;
 pub use sidelight_attack::{Guessing, Information, KeyCurve, Orderings};
+use sidelight_detect::misalignment;
 use sidelight_targets::Target;
 use sidelight_traces::{Capture, Part};
 pub use spec::{Method, Spec};
-pub(crate) use usable::Usable;
+pub(crate) use usable::{Usable, listed};
 
 use crate::data::check_not_input;
 use crate::{Context, Device, Error, Result};
@@ -96,6 +98,7 @@ enum Source<'a> {
 }
 
 fn run(spec: &Spec, capture: &Capture, source: Source, context: &Context) -> Result<Attack> {
+    crate::train::profiling::card(context)?;
     if spec.effects && capture.key.is_none() {
         return Err(Error::Request("--effects needs the true key: give --key".into()));
     }
@@ -118,8 +121,13 @@ fn run(spec: &Spec, capture: &Capture, source: Source, context: &Context) -> Res
             Usable::keeping(capture, vec![true; capture.traces.traces()], capture.notes.clone())?,
         )?,
         Source::Profiling(profiling) => {
+            let is_apart = profiling.is_some();
             let [mut profiling, mut usable] = parted(capture, profiling)?;
             let templates = models::fit(spec, &mut profiling, context)?;
+            if is_apart {
+                let target = &templates.profiled.target;
+                usable = usable.unseen(&profiling.marks(target)?, target)?;
+            }
             profiling.notes.retain(|note| !usable.notes.contains(note));
             usable.notes.extend(profiling.notes.iter().map(|note| format!("profiling: {note}")));
             with(Fitted::Templates(Box::new(templates)), usable)?
@@ -129,8 +137,19 @@ fn run(spec: &Spec, capture: &Capture, source: Source, context: &Context) -> Res
     if let Some(target) = attack.recovery.target.as_ref().filter(|_| spec.effects || implies_effects) {
         attack.stable_effects = Some(effects(spec, &mut usable, target, context)?);
     }
-    if context.device == Device::Cuda && attack.method != Method::Network {
-        attack.notes.push("this attack ran on the processor: only networks use the GPU".into());
+    let is_paired = attack.order == 2 && spec.hypotheses.is_none();
+    let is_fitted = attack.method == Method::Template && spec.with.is_none();
+    if context.device == Device::Cuda && !(is_paired || is_fitted || attack.method == Method::Network) {
+        let note = "this attack ran on the processor: the GPU serves networks, second order and the fitting of templates";
+        attack.notes.push(note.into());
+    }
+    if attack.recovery.outcome != Outcome::Recovered
+        && attack.method != Method::Outside
+        && let Some(shift) = misalignment(&*capture.traces, &usable.keep())?
+    {
+        attack.warnings.push(format!(
+            "The traces look shifted against each other by up to {shift} samples: try --align."
+        ));
     }
     usable.remark(&mut attack);
     Ok(attack)
@@ -142,11 +161,11 @@ fn effects(spec: &Spec, usable: &mut Usable, target: &Target, context: &Context)
         usable.traces.sample_type(),
         sidelight_traces::SampleType::F32 | sidelight_traces::SampleType::F64
     ) {
-        usable.mend()?;
+        usable.mend(context.memory)?;
     }
     let (_, subkeys) = usable.subkeys(target, &spec.bytes_among(0..target.bytes()), false)?;
     let (set, axis, bit) = (&usable.traces, usable.capture.axis, spec.bit.unwrap_or(0));
-    in_stage(context, "Measuring effects", set, 2, |resources| {
+    in_stage(context, "Measuring effects", Columns::of(&**set), 2, |resources| {
         sidelight_attack::correlation::stable_effects(subkeys, set, axis, bit, spec.seed, resources)
     })
 }
@@ -155,10 +174,14 @@ fn effects(spec: &Spec, usable: &mut Usable, target: &Target, context: &Context)
 fn in_stage<T>(
     context: &Context,
     stage: &str,
-    set: &Set,
+    columns: Columns,
     passes: usize,
     work: impl FnOnce(Resources) -> sidelight_attack::Result<T>,
 ) -> Result<T> {
-    context.progress.start(stage, (passes * set.traces()) as u64 * set.samples() as u64);
-    Ok(work(Resources { memory: context.memory, advance: &|samples| context.progress.advance(samples) })?)
+    context.progress.start(stage, (passes * columns.set.traces()) as u64 * columns.count() as u64);
+    Ok(work(Resources {
+        memory: context.memory,
+        device: context.device.into(),
+        advance: &|samples| context.progress.advance(samples),
+    })?)
 }

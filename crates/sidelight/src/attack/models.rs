@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ndarray::{Array2, Axis};
+use sidelight_attack::correlation::Columns;
 use sidelight_attack::templates::{self, Design, Templates};
 use sidelight_attack::{Profile, saved};
 use sidelight_targets::{Inputs, Model};
@@ -34,6 +34,12 @@ impl Fitted {
 /// Reads a saved model, with the preprocessing that its traces had.
 pub fn load(path: &Path, context: &Context) -> Result<(Fitted, Pipeline)> {
     let failed = |cause: &dyn std::fmt::Display| FileError::file(path, cause);
+    if path.is_dir() {
+        return Err(failed(
+            &"this is a folder: name one model in it, as the result of `search` does for each entry",
+        )
+        .into());
+    }
     let file = std::fs::File::open(path).map_err(|cause| failed(&cause))?;
     // A model opens with the length of its JSON header. Checking that first keeps a trace file out of memory.
     let mut start = [0; 9];
@@ -66,13 +72,8 @@ pub fn fit(spec: &Spec, profiling: &mut Usable, context: &Context) -> Result<Tem
         )));
     }
     profiling.require(2)?;
-    let survey = profiling.mend()?;
-    let kept = |rows: &Option<Array2<u8>>| {
-        rows.as_ref()
-            .map(|rows| if rows.nrows() == 1 { rows.clone() } else { rows.select(Axis(0), &profiling.rows) })
-    };
-    let (plaintext, ciphertext, key) =
-        (kept(&capture.plaintext), kept(&capture.ciphertext), kept(&profiling.key));
+    let survey = profiling.mend(context.memory)?;
+    let [plaintext, ciphertext, key] = profiling.own_inputs();
     let inputs = Inputs::new(&plaintext, &ciphertext, &key);
     let usual_model = if profiling.rows.len() >= TRACES_FOR_VALUES { Model::Value } else { Model::Hw };
     let (targets, mut best) = (profiling.targets(spec)?, None::<Templates>);
@@ -90,7 +91,7 @@ pub fn fit(spec: &Spec, profiling: &mut Usable, context: &Context) -> Result<Tem
             dimensions: spec.dimensions,
         };
         let set = &profiling.traces;
-        let fitted = in_stage(context, "Profiling", set, 1, |resources| {
+        let fitted = in_stage(context, "Profiling", Columns::of(&**set), 1, |resources| {
             Templates::fit(set, &survey, capture.axis, &inputs, &design, resources)
         })?;
         // The target is chosen on the profiling traces, so that the attack stays a fair test.

@@ -3,7 +3,6 @@
 use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 use sidelight_attack::{Guessing, Orderings, Profile, Profiled, Scores, key_rank};
-use sidelight_kernels::spans;
 use sidelight_targets::Model;
 use sidelight_traces::{Batch, Capture};
 
@@ -80,9 +79,10 @@ impl Profile for Outside {
         self.profiled.clone()
     }
 
-    fn log_scores(&self, scores: &Batch) -> sidelight_attack::Result<Vec<Array2<f32>>> {
-        let bytes = spans(0..scores.columns(), self.profiled.model.classes());
-        bytes.map(|classes| self.scale.logs(&scores.slice(0..scores.rows(), classes))).collect()
+    fn log_scores(&self, scores: &Batch, outputs: &[usize]) -> sidelight_attack::Result<Vec<Array2<f32>>> {
+        let classes = self.profiled.model.classes();
+        let own = |output: usize| scores.slice(0..scores.rows(), output * classes..(output + 1) * classes);
+        outputs.iter().map(|&output| self.scale.logs(&own(output))).collect()
     }
 }
 

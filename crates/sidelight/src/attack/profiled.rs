@@ -1,14 +1,13 @@
 //! Attacks with templates or a network: each trace is scored once, and the scores add up.
 
-use ndarray::{Array2, s};
 use rayon::prelude::*;
 use sidelight_attack::sets::Survey;
-use sidelight_attack::{Orderings, Profile, Profiled, Scores, Subkey, Tally};
-use sidelight_kernels::{read_in_parallel, spans};
+use sidelight_attack::{Orderings, Profiled, Scores, Subkey, Tally};
 
 use super::curves::{horizon, whole_rank};
 use super::judge::Scored;
 use super::models::Fitted;
+use super::scorer::Scorer;
 use super::{Attack, Method, Race, Spec, Template, Usable};
 use crate::{Context, Error, Result};
 
@@ -40,7 +39,7 @@ fn check_fit(spec: &Spec, profiled: &Profiled, bytes: &[usize], samples: usize) 
 
 /// Names the samples at which the attack traces are unlike the profiling traces, beyond what chance or another key explains.
 pub(crate) fn mismatch(profiled: &Profiled, survey: &Survey, usable: &Usable) -> Option<String> {
-    let (deviation, traces) = (survey.deviation(), survey.traces as f64);
+    let (deviation, traces) = (&survey.deviation, survey.traces as f64);
     let shift = |at: usize| (survey.mean[at] - profiled.mean[at]).abs() / profiled.deviation[at];
     let is_off = |&at: &usize| {
         let spread = deviation[at] / profiled.deviation[at];
@@ -66,38 +65,8 @@ pub(crate) fn mismatch(profiled: &Profiled, survey: &Survey, usable: &Usable) ->
     ))
 }
 
-/// Traces × classes for each of the model's outputs that is `wanted`.
-fn class_scores(
-    profile: &dyn Profile,
-    classes: usize,
-    wanted: &[usize],
-    usable: &Usable,
-    context: &Context,
-) -> Result<Vec<Array2<f32>>> {
-    let (traces, samples) = (usable.traces.traces(), usable.traces.samples());
-    let needed = traces * 4 * (wanted.len() * classes + 256);
-    if needed > context.memory {
-        return Err(Error::Request(format!(
-            "the scores of {traces} traces need {} MB: raise --memory, or attack fewer --rows or bytes",
-            needed.div_ceil(1_000_000)
-        )));
-    }
-    let mut all = vec![Array2::zeros((traces, classes)); wanted.len()];
-    context.progress.start("Scoring", traces as u64);
-    for rows in spans(0..traces, ((4 << 20) / samples).min(4096)) {
-        let outputs = profile.log_scores(&read_in_parallel(&*usable.traces, rows.clone(), 0..samples)?)?;
-        all.iter_mut()
-            .zip(wanted)
-            .for_each(|(all, &output)| all.slice_mut(s![rows.clone(), ..]).assign(&outputs[output]));
-        context.progress.advance(rows.len() as u64);
-        usable.traces.release(rows);
-    }
-    Ok(all)
-}
-
 fn race(scores: &Scores, followed: usize) -> Race {
-    let (mut race, counts) =
-        (Race::default(), Orderings::default().counts(scores.view().nrows(), RACE_GROWTH));
+    let (mut race, counts) = (Race::default(), Orderings::default().counts(scores.traces(), RACE_GROWTH));
     scores.accumulate(0.., &counts, |at, totals| {
         let mean = totals.iter().sum::<f64>() / totals.len() as f64;
         race.push(
@@ -110,13 +79,7 @@ fn race(scores: &Scores, followed: usize) -> Race {
 }
 
 /// Adds guessing entropy, and for curves the whole key's rank, over orderings of up to `length` traces.
-fn reorder(
-    attack: &mut Attack,
-    parts: &[Scored],
-    scores_of: impl Fn(usize) -> Scores,
-    length: usize,
-    context: &Context,
-) {
+fn reorder(attack: &mut Attack, parts: &[Scored], scorer: &mut Scorer, length: usize) -> Result<()> {
     let (available, count) = (attack.traces, attack.run.orderings.unwrap_or(Orderings::default().count));
     let orderings = Orderings { count, seed: attack.run.seed, traces: Some(length) };
     let counts = orderings.counts(available, KEY_GROWTH);
@@ -125,24 +88,28 @@ fn reorder(
         vec![Vec::new(); counts.len()];
         if attack.run.curves { count.min(MOST_KEY_ORDERINGS) } else { 0 }
     ];
-    context.progress.start("Reordering", parts.len() as u64);
-    let guessing = parts.iter().enumerate().map(|(index, part)| {
-        let scores = scores_of(index);
+    let (progress, mut guessing) = (scorer.context.progress, Vec::new());
+    scorer.each_group(|first, group| {
+        progress.start("Reordering", group.len() as u64);
         totals.par_iter_mut().enumerate().for_each(|(ordering, totals)| {
-            scores.accumulate(orderings.order(ordering, available), &counts, |at, sums| {
-                totals[at].push(sums.to_vec())
-            });
+            let order = orderings.order(ordering, available);
+            for scores in group {
+                scores.accumulate(order.iter().copied(), &counts, |at, sums| totals[at].push(sums.to_vec()));
+            }
         });
-        context.progress.advance(1);
-        scores.guessing(part.followed(), &orderings)
-    });
-    attack.set_guessing(guessing.collect());
+        for (scores, part) in group.iter().zip(&parts[first..]) {
+            guessing.push(scores.guessing(part.followed(), &orderings));
+            progress.advance(1);
+        }
+    })?;
+    attack.set_guessing(guessing);
     let ranks: Vec<Vec<f64>> = totals
         .par_iter()
         .map(|totals| totals.iter().map(|scores| whole_rank(scores, parts)).collect())
         .collect();
     attack.key_curve =
         attack.run.curves.then(|| Tally { counts: &counts, ranks: &ranks, available }.key_curve());
+    Ok(())
 }
 
 pub fn attack(spec: &Spec, fitted: &Fitted, usable: &mut Usable, context: &Context) -> Result<Attack> {
@@ -155,19 +122,26 @@ pub fn attack(spec: &Spec, fitted: &Fitted, usable: &mut Usable, context: &Conte
     let outputs: Vec<usize> =
         bytes.iter().filter_map(|byte| profiled.bytes.iter().position(|own| own == byte)).collect();
     // A score of −∞ is no damage.
-    let survey = if matches!(fitted, Fitted::Outside(_)) { None } else { Some(usable.mend()?) };
-    let classes = class_scores(profile, profiled.model.classes(), &outputs, usable, context)?;
-    let scores_of = |index: usize| subkeys[index].scores(classes[index].view(), profiled.model, 0);
+    let survey = if matches!(fitted, Fitted::Outside(_)) { None } else { Some(usable.mend(context.memory)?) };
+    let (set, model) = (usable.traces.clone(), profiled.model);
+    let mut scorer =
+        Scorer { profile, model, outputs: &outputs, subkeys: &subkeys, set: &*set, context, held: None };
 
-    let (mut parts, mut races, mut information) = (Vec::new(), Vec::new(), Vec::new());
-    for (index, subkey) in subkeys.iter().enumerate() {
-        let (scores, truth) = (scores_of(index), subkey.truth.map(usize::from));
-        let part =
-            Scored { byte: subkey.key_byte, truth, scores: scores.totals(), evidence: scores.evidence() };
-        races.push(race(&scores, part.followed()));
-        information.push(truth.map(|truth| scores.perceived_information(truth)));
-        parts.push(part);
-    }
+    let mut judged = Vec::new();
+    scorer.each_group(|first, group| {
+        judged.par_extend(group.par_iter().zip(&subkeys[first..]).map(|(scores, subkey)| {
+            let truth = subkey.truth.map(usize::from);
+            let part = Scored {
+                byte: subkey.key_byte,
+                truth,
+                scores: scores.totals().to_vec(),
+                evidence: scores.evidence(),
+            };
+            let race = race(scores, part.followed());
+            (part, race, truth.map(|truth| scores.perceived_information(truth)))
+        }));
+    })?;
+    let (parts, races, information): (Vec<_>, Vec<_>, Vec<_>) = judged.into_iter().collect();
     let mut attack = Attack::new(spec, usable, usable.judge(Some(&profiled.target), &parts, 1));
     attack.model = Some(profiled.model);
     attack.warnings.extend(survey.and_then(|survey| mismatch(&profiled, &survey, usable)));
@@ -192,9 +166,9 @@ pub fn attack(spec: &Spec, fitted: &Fitted, usable: &mut Usable, context: &Conte
     let length = horizon(&races, attack.traces);
     attack.set_races(races);
     if usable.capture.key.is_some() {
-        reorder(&mut attack, &parts, scores_of, length, context);
+        reorder(&mut attack, &parts, &mut scorer, length)?;
         if attack.traces_to_disclosure.is_none() && length < attack.traces {
-            reorder(&mut attack, &parts, scores_of, usable.rows.len(), context);
+            reorder(&mut attack, &parts, &mut scorer, usable.rows.len())?;
         }
     }
     Ok(attack)

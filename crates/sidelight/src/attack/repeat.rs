@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use sidelight_attack::correlation::{Hypotheses, Peaks};
-use sidelight_attack::sets::{Set, select};
+use sidelight_attack::correlation::{Columns, Hypotheses, Peaks};
+use sidelight_attack::sets::{Pairing, Set, select};
 use sidelight_attack::{Orderings, Resources, Tally, rank};
 use sidelight_kernels::read_in_parallel;
 
@@ -41,20 +41,24 @@ fn counts(last: usize) -> Vec<usize> {
 struct Repeater<'a> {
     hypotheses: &'a Hypotheses<'a>,
     set: Set<'a>,
+    pairing: Option<&'a Pairing>,
     parts: &'a [Scored],
     context: &'a Context<'a>,
 }
 
 impl Repeater<'_> {
     fn cost(&self, counts: &[usize]) -> f64 {
-        counts.iter().map(|&count| self.hypotheses.cost(count, self.set.samples())).sum()
+        let columns = Columns { set: &*self.set, pairing: self.pairing }.count();
+        counts.iter().map(|&count| self.hypotheses.cost(count, columns)).sum()
     }
 
     fn attack(&self, rows: &[usize], memory: usize) -> Result<Vec<Peaks>> {
         let mut rows = rows.to_vec();
         rows.sort_unstable();
-        let resources = Resources { memory, ..Resources::default() };
-        let (peaks, _) = self.hypotheses.rows(&rows).peaks(&*select(&self.set, &rows), resources)?;
+        let resources = Resources { memory, device: self.context.device.into(), ..Resources::default() };
+        let set = select(&self.set, &rows);
+        let (peaks, _) =
+            self.hypotheses.rows(&rows).peaks(Columns { set: &*set, pairing: self.pairing }, resources)?;
         self.context.progress.advance(1);
         Ok(peaks)
     }
@@ -113,6 +117,7 @@ pub fn add_curves(
     attack: &mut Attack,
     hypotheses: &Hypotheses,
     set: &Set,
+    pairing: Option<&Pairing>,
     parts: &[Scored],
     context: &Context,
 ) -> Result<()> {
@@ -121,7 +126,7 @@ pub fn add_curves(
     let fits = (available * set.sample_type().bytes()).saturating_mul(set.samples()) <= context.memory / 2;
     let held: Set =
         if fits { Arc::new(read_in_parallel(&**set, 0..available, 0..set.samples())?) } else { set.clone() };
-    let repeater = Repeater { hypotheses, set: held, parts, context };
+    let repeater = Repeater { hypotheses, set: held, pairing, parts, context };
     let races = repeater.races()?;
     let mut length = horizon(&races, available);
     attack.set_races(races);

@@ -1,9 +1,11 @@
 //! The rows of a capture that an attack can use.
 
+use std::sync::Arc;
+
 use ndarray::{Array2, Axis};
 use sidelight_attack::sets::{Set, Survey, select};
 use sidelight_attack::{Marks, Subkey};
-use sidelight_detect::{fixed_group, screen};
+use sidelight_detect::{NonFinite, Patched, fixed_group, screen};
 use sidelight_targets::{Inputs, Target};
 use sidelight_traces::Capture;
 
@@ -136,25 +138,46 @@ impl<'a> Usable<'a> {
     }
 
     /// Surveys the traces, and replaces whatever is not finite.
-    pub fn mend(&mut self) -> Result<Survey> {
-        let survey = Survey::of(&*self.traces)?;
-        let damaged = survey.damaged();
-        if !damaged.is_empty() {
-            self.notes.push(format!(
-                "{} values are NaN or infinite, in {} samples ({}): infinities were clipped to the sample's range, \
-                 and NaN was taken as its mean",
-                survey.damaged_values(),
-                damaged.len(),
-                listed(damaged.iter().map(|&sample| self.capture.axis.position(sample))),
-            ));
-            self.traces = survey.mend(&self.traces);
+    pub fn mend(&mut self, memory: usize) -> Result<Survey> {
+        let survey = Survey::of(&*self.traces, memory)?;
+        if survey.damaged.is_empty() {
+            return Ok(survey);
         }
-        Ok(survey)
+        let patched = Patched::new(&*self.capture.traces, &survey.damaged, &self.keep(), memory)?;
+        let NonFinite { count, samples, .. } = &patched.found;
+        if *count == 0 {
+            return Err(Error::Request(
+                "some samples are so large that their squares overflow: scale the traces down".into(),
+            ));
+        }
+        self.notes.push(format!(
+            "{count} values are NaN or infinite, in {} samples ({}): infinities were clipped to the sample's range, \
+             and NaN was taken as its mean",
+            samples.len(),
+            listed(samples.iter().map(|&sample| self.capture.axis.position(sample))),
+        ));
+        self.traces = select(&(Arc::new(patched) as Set), &self.rows);
+        Ok(Survey::of(&*self.traces, memory)?)
+    }
+
+    /// Whether each of the capture's rows is usable.
+    pub fn keep(&self) -> Vec<bool> {
+        let mut keep = vec![false; self.capture.traces.traces()];
+        self.rows.iter().for_each(|&row| keep[row] = true);
+        keep
     }
 
     /// The inputs of all the capture's rows.
     pub fn inputs(&self) -> Inputs<'_> {
         Inputs::new(&self.capture.plaintext, &self.capture.ciphertext, &self.key)
+    }
+
+    /// The plaintexts, ciphertexts and keys of the usable rows alone.
+    pub fn own_inputs(&self) -> [Option<Array2<u8>>; 3] {
+        let kept = |rows: &Array2<u8>| {
+            if rows.nrows() == 1 { rows.clone() } else { rows.select(Axis(0), &self.rows) }
+        };
+        [&self.capture.plaintext, &self.capture.ciphertext, &self.key].map(|rows| rows.as_ref().map(kept))
     }
 
     /// The targets that were named, or else the usual ones whose public data is at hand.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use rand::RngExt;
+use sidelight_attack::Marks;
 use sidelight_learn::search::{self as protocol, Journal};
-use sidelight_learn::{Dataset, Rows, Scaling, random};
+use sidelight_learn::{Dataset, Examples, Rows, Scaling, random};
 use sidelight_targets::Model;
 use sidelight_traces::Capture;
 
@@ -20,6 +21,7 @@ pub struct Prepared<'a> {
     context: &'a Context<'a>,
     /// What the traces leave of the budget.
     memory: usize,
+    marks: Marks,
     pub known: Known<'a>,
     pub unknown: Known<'a>,
     pub gpu: Option<String>,
@@ -75,9 +77,15 @@ impl<'a> Prepared<'a> {
         // A delayed copy of the traces lies beside them.
         let copies = 1 + usize::from(run.desync != [0]);
         let mut memory = context.memory / copies;
-        let [known, unknown] =
-            parted(attacked, profiling)?.map(|part| Known::read(part, &run.target, &[run.byte], &mut memory));
-        Ok(Self { run, context, memory: memory * copies, known: known?, unknown: unknown?, gpu })
+        let [known, unknown] = parted(attacked, profiling)?;
+        let mut read = |part| Known::read(part, &run.target, &[run.byte], &mut memory);
+        let mut known = read(known)?;
+        let marks = known.usable.marks(&run.target)?;
+        let mut unknown = read(unknown.unseen(&marks, &run.target)?)?;
+        if !run.keep_public {
+            Arc::make_mut(&mut unknown.rows).blank(&known.hide_public(&run.target, context.memory)?);
+        }
+        Ok(Self { run, context, memory: memory * copies, marks, known, unknown, gpu })
     }
 
     fn about(&self, model: Model) -> About {
@@ -87,7 +95,7 @@ impl<'a> Prepared<'a> {
     pub fn notes(&self) -> Vec<String> {
         let (Known { usable: known, survey, .. }, unknown) = (&self.known, &self.unknown);
         let own = unknown.usable.notes.iter().filter(|note| !known.notes.contains(note));
-        let scaling = Scaling { mean: survey.mean.clone(), deviation: survey.deviation() };
+        let scaling = Scaling { mean: survey.mean.clone(), deviation: survey.deviation.clone() };
         let profiled = self.about(self.run.models[0]).profiled(&scaling, Default::default());
         (known.notes.iter().cloned())
             .chain(own.map(|note| format!("attack traces: {note}")))
@@ -102,13 +110,17 @@ impl<'a> Prepared<'a> {
         mut visit: impl FnMut(u16, Model, &protocol::Search) -> sidelight_learn::Result<()>,
     ) -> Result<usize> {
         let (run, progress, resumed) = (self.run, self.context.progress, AtomicUsize::new(0));
-        let marks = self.known.usable.marks(&run.target)?;
         for (&desync, &model) in
             run.desync.iter().flat_map(|desync| run.models.iter().map(move |model| (desync, model)))
         {
             let examples = |part: &Known, name| {
                 let rows = delayed(&part.rows, desync, run.seed, name);
-                profiling::examples(rows, &part.subkeys[0], model, self.context.device.into())
+                Examples::new(
+                    rows,
+                    profiling::candidates(&part.subkeys[0], model),
+                    model.classes(),
+                    self.context.device.into(),
+                )
             };
             let data = Dataset::new(examples(&self.known, "profiling delays")?, run.validation, run.seed)?;
             let about = serde_json::to_value(self.about(model)).expect("plain data");
@@ -120,7 +132,7 @@ impl<'a> Prepared<'a> {
                 retrainings: run.retrainings,
                 exact: run.exact,
                 scheduler: profiling::scheduler(self.memory, run.at_once, self.context),
-                journal: &Journal::open(run.output.as_deref(), &data, about, &marks)?,
+                journal: &Journal::open(run.output.as_deref(), &data, about, &self.marks)?,
                 done,
                 resumed: &resumed,
                 start: &|stage, epochs| {

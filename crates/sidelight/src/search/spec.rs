@@ -60,6 +60,9 @@ pub struct Search {
     /// The seed of all random choices
     #[arg(long, value_name = "N", default_value_t, help_heading = "Search")]
     pub seed: u64,
+    /// Keep the samples that leak the plaintext or ciphertext. Under one profiling key, they pass for the target
+    #[arg(long, help_heading = "Search")]
+    pub keep_public: bool,
     /// The most networks to train at once [default: one a thread, or 24 on a GPU]
     #[arg(long, value_name = "N", help_heading = "Search")]
     pub at_once: Option<NonZeroU16>,
@@ -93,6 +96,7 @@ impl Default for Search {
             shift: 0,
             validation: 0.1,
             seed: 0,
+            keep_public: false,
             at_once: None,
             output: None,
             profiling: Profiling::default(),

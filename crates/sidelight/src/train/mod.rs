@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use sidelight_learn::{
     Activation, Architecture, Epoch, History, Loss, Optimizer, Recipe, Reliance, Tuning, Validation,
 };
-use sidelight_learn::{Dataset, file};
+use sidelight_learn::{Dataset, Examples, file};
 use sidelight_targets::{Model, Target};
 use sidelight_traces::{Capture, Pipeline, SampleAxis};
 
@@ -38,6 +38,9 @@ pub struct Train {
     /// The share of the traces that is held out to choose the best epoch
     #[arg(long, value_name = "SHARE", default_value_t = Self::default().validation, help_heading = "Training")]
     pub validation: f64,
+    /// Keep the samples that leak the plaintext or ciphertext. Under one profiling key, they pass for the target
+    #[arg(long, help_heading = "Training")]
+    pub keep_public: bool,
     /// The most networks to train at once [default: one a thread, or 24 on a GPU]
     #[arg(long, value_name = "N", help_heading = "Training")]
     pub at_once: Option<NonZeroU16>,
@@ -58,6 +61,7 @@ impl Default for Train {
             model: Model::Hw,
             bytes: Vec::new(),
             validation: 0.1,
+            keep_public: false,
             at_once: None,
             output: None,
             recipe: Recipe::default(),
@@ -130,16 +134,16 @@ pub fn train_capture(run: &Train, capture: &Capture, context: &Context) -> Resul
             )));
         }
     }
-    let Known { usable, rows, bytes, subkeys, .. } =
-        Known::read(Usable::of(capture)?, &run.target, &run.bytes, &mut memory)?;
-    let dataset = |index: usize| {
-        Dataset::new(
-            profiling::examples(rows.clone(), &subkeys[index], run.model, context.device.into())?,
-            run.validation,
-            recipe.seed,
-        )
-    };
-    let first = dataset(0)?;
+    let mut known = Known::read(Usable::of(capture)?, &run.target, &run.bytes, &mut memory)?;
+    if !run.keep_public {
+        known.hide_public(&run.target, context.memory)?;
+    }
+    let Known { usable, rows, bytes, subkeys, .. } = known;
+    let candidates = |index: usize| profiling::candidates(&subkeys[index], run.model);
+    let examples = Examples::new(rows.clone(), candidates(0), run.model.classes(), context.device.into())?;
+    let first = Dataset::new(examples.clone(), run.validation, recipe.seed)?;
+    let dataset =
+        |index| Dataset::new(examples.with_candidates(candidates(index))?, run.validation, recipe.seed);
     let (setup, (traces, validation_traces)) = (first.setup(recipe)?, first.sizes());
 
     context.progress.start("Training", (bytes.len() * recipe.epochs) as u64);

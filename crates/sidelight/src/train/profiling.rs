@@ -5,14 +5,14 @@ use std::sync::Arc;
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 use sidelight_attack::sets::Survey;
-use sidelight_attack::{Marks, Profiled, Subkey};
-use sidelight_kernels::Processor;
+use sidelight_attack::templates::public_samples;
+use sidelight_attack::{Marks, Profiled, Resources, Subkey};
 use sidelight_kernels::cuda::Gpu;
-use sidelight_learn::{Examples, Rows, Scaling, Scheduler};
-use sidelight_targets::{Model, Target};
+use sidelight_learn::{Rows, Scaling, Scheduler};
+use sidelight_targets::{Inputs, Model, Target};
 use sidelight_traces::{Capture, Pipeline, SampleAxis};
 
-use crate::attack::Usable;
+use crate::attack::{Usable, listed};
 use crate::{Context, Device, Error, Result};
 
 impl From<sidelight_learn::Error> for Error {
@@ -104,24 +104,40 @@ impl<'a> Known<'a> {
                 needed.div_ceil(1_000_000)
             ))
         })?;
-        let survey = usable.mend()?;
+        let survey = usable.mend(*memory)?;
         let rows = Rows::read(&*usable.traces, &(0..traces).collect::<Vec<_>>())?.into();
         Ok(Self { usable, survey, rows, bytes, subkeys })
     }
+
+    /// Blanks the samples that leak public data, which under one key would pass for the target, and gives their levels.
+    pub fn hide_public(&mut self, target: &Target, memory: usize) -> Result<Vec<(usize, f64)>> {
+        let ([plaintext, ciphertext, key], usable) = (self.usable.own_inputs(), &mut self.usable);
+        let (inputs, resources) =
+            (Inputs::new(&plaintext, &ciphertext, &key), Resources { memory, ..Resources::default() });
+        let samples = public_samples(&*usable.traces, &inputs, target, &self.bytes, resources)?;
+        if !samples.is_empty() {
+            usable.notes.push(format!(
+                "samples hidden because they leak public data: {} ({} in all). Under one profiling key, a network that \
+                 learned them would find that key in any device; --keep-public keeps them",
+                listed(samples.iter().map(|&sample| usable.capture.axis.position(sample))),
+ samples.len(),
+            ));
+        }
+        if samples.len() == self.rows.samples() {
+            return Err(Error::Request(usable.notes.pop().expect("there are samples")));
+        }
+        let levels: Vec<_> = samples.into_iter().map(|sample| (sample, self.survey.mean[sample])).collect();
+        Arc::make_mut(&mut self.rows).blank(&levels);
+        Ok(levels)
+    }
 }
 
-/// Examples in which candidate c is the true key byte ⊕ c.
-pub fn examples(
-    rows: Arc<Rows>,
-    subkey: &Subkey,
-    model: Model,
-    device: Processor,
-) -> sidelight_learn::Result<Arc<Examples>> {
+/// Each trace's class under each candidate, candidate c being the true key byte ⊕ c.
+pub fn candidates(subkey: &Subkey, model: Model) -> Array2<u8> {
     let truth = subkey.truth.expect("the key is known");
     let class =
         |(trace, candidate): (usize, usize)| model.class(subkey.value(trace, truth ^ candidate as u8), 0);
-    let candidates = Array2::from_shape_fn((rows.traces(), 256), class);
-    Examples::new(rows, candidates, model.classes(), device)
+    Array2::from_shape_fn((subkey.operands.len(), 256), class)
 }
 
 pub fn scheduler(memory: usize, at_once: Option<std::num::NonZeroU16>, context: &Context) -> Scheduler {

@@ -40,14 +40,14 @@ impl Profile for Saved {
         self.about.profiled(self.networks[0].scaling(), self.marks.clone())
     }
 
-    fn log_scores(&self, traces: &Batch) -> sidelight_attack::Result<Vec<Array2<f32>>> {
+    fn log_scores(&self, traces: &Batch, outputs: &[usize]) -> sidelight_attack::Result<Vec<Array2<f32>>> {
         let score = || {
             let rows = Rows::read(traces, &(0..traces.rows()).collect::<Vec<_>>())?;
             let unlabelled = Array2::zeros((traces.rows(), 1));
             let examples = Examples::new(rows.into(), unlabelled, self.about.model.classes(), self.device)?;
-            self.networks
+            outputs
                 .iter()
-                .map(|network| network.scores(&examples))
+                .map(|&output| self.networks[output].scores(&examples))
                 .collect::<sidelight_learn::Result<_>>()
         };
         score().map_err(|cause| sidelight_attack::Error::Invalid(cause.to_string()))

@@ -42,7 +42,10 @@ fn method(attack: &Attack) -> String {
         Method::Outside => "your model's scores",
     };
     let order = if attack.order == 2 { "second-order " } else { "" };
-    let target = attack.recovery.target.as_ref().map_or("your hypotheses".into(), ToString::to_string);
+    let target = match (&attack.recovery.target, attack.recovery.outcome, attack.attempts.len()) {
+        (_, Outcome::Nothing, tried @ 2..) => format!("any of the {tried} targets tried"),
+        (target, ..) => target.as_ref().map_or("your hypotheses".into(), ToString::to_string),
+    };
     format!("{order}{name} on {target}")
 }
 
@@ -63,9 +66,7 @@ fn headline(attack: &Attack) -> String {
     match (found.outcome, &found.ranks, found.log2_key_rank) {
         (Outcome::Recovered, ..) if is_whole => format!("Key recovered {how}."),
         (Outcome::Recovered, ..) => format!("Recovered {} of the key {how}.", plural(all, name)),
-        (Outcome::Partial, Some(ranks), Some(bounds))
-            if attack.warnings.is_empty() || ranks.contains(&0.0) =>
-        {
+        (Outcome::Partial, Some(ranks), Some(bounds)) if found.sure_bytes() == 0 || ranks.contains(&0.0) => {
             let first = ranks.iter().filter(|&&rank| rank == 0.0).count();
             format!(
                 "Key partly recovered {how}: {first} of {all} {name}s come first, and its rank is {}.",
@@ -74,9 +75,6 @@ fn headline(attack: &Attack) -> String {
         }
         (Outcome::Partial, ..) => {
             format!("Key partly recovered {how}: {} of {all} {name}s are sure.", found.sure_bytes())
-        }
-        (Outcome::Nothing, ..) if attack.attempts.len() > 1 => {
-            format!("Nothing was recovered {how} or on the other targets tried.")
         }
         (Outcome::Nothing, ..) => format!("Nothing was recovered {how}."),
     }

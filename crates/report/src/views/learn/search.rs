@@ -32,7 +32,15 @@ fn with_range(entry: &Entry) -> String {
     let all = || entry.cell.retrainings.iter();
     let (median, least, most) =
         (needed(entry.cell.median()), needed(all().min_by_key(effort)), needed(all().max_by_key(effort)));
-    if least == most { median } else { format!("{median} ({least} to {most})") }
+    let range = if least == most { String::new() } else { format!(" ({least} to {most})") };
+    let failed = entry
+        .cell
+        .median()
+        .and_then(|median| median.attack.as_ref())
+        .filter(|_| entry.traces_to_disclosure.is_none());
+    median
+        + &range
+        + &failed.map_or(String::new(), |attack| format!(", GE {}", significant(attack.last(), 3)))
 }
 
 fn chosen(entry: &Entry) -> [String; 5] {
@@ -89,6 +97,19 @@ impl View for Searched {
             .filter_map(|entry| Some((entry.traces_to_disclosure?, entry)))
             .min_by_key(|(traces, _)| *traces);
         let (tone, headline) = match best {
+            // Among many entries, one whose true byte comes first on the whole set is no rare accident.
+            Some((traces, entry)) if 2 * traces > self.attack_traces => (
+                Tone::Caution,
+                format!(
+                    "Byte {} comes first only after {} of the {}, by {} with {}. Chance does that for one entry in 256: \
+                     attack more traces",
+                    run.byte,
+                    count(traces),
+                    plural(self.attack_traces, "attack trace"),
+                    row_name(entry),
+                    word(entry.cell.loss)
+                ),
+            ),
             Some((traces, entry)) => (
                 Tone::Alarm,
                 format!(
@@ -109,6 +130,7 @@ impl View for Searched {
             .rows(rows().map(|row| [row_name(&row[0])].into_iter().chain(row.iter().map(with_range))));
         let results = Section::new("Traces to disclosure").table(table).paragraph(format!(
             "Attack traces from which the guessing entropy stays below 1, for the median of {}; in brackets, their range. \
+             Where it never does, GE is what it ends at, and guessing gives 127.5. \
              Epochs, models and the median were chosen on validation traces alone.",
             plural(run.retrainings, "retraining")
         ));
@@ -152,7 +174,9 @@ impl View for Searched {
             .headline(tone, headline)
             .section(results)
             .section(protocol)
-            .sections(run.output.as_ref().map(|_| Section::new("Networks for `attack --with`").facts(saved)))
+            .sections(
+                run.output.as_ref().map(|_| Section::new("Saved networks, for attack --with").facts(saved)),
+            )
             .sections(notes(&self.notes))
             .sections(
                 rows().map(|row| {
