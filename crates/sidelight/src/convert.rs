@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use ndarray::{Array2, Axis};
 use serde::{Deserialize, Serialize};
 use sidelight_traces::{Capture, Field, Labels, Pipeline, SampleType};
 
@@ -61,7 +60,7 @@ pub fn convert(run: &Convert, context: &Context) -> Result<Converted> {
 pub fn convert_on(run: &Convert, capture: Capture<'static>, context: &Context) -> Result<Converted> {
     check_not_input(&run.output, &capture.inputs)?;
     let rejected_rows = capture.rejected.iter().map(|row| capture.first_row + row).collect();
-    let capture = if capture.rejected.is_empty() { capture } else { without_rejected(capture)? };
+    let capture = without_rejected(with_blocks_as_fields(capture))?;
     context.progress.start("Writing", capture.traces.traces() as u64);
     let written =
         sidelight_traces::write(&run.output, &capture, &|rows| context.progress.advance(rows as u64))?;
@@ -79,7 +78,24 @@ pub fn convert_on(run: &Convert, capture: Capture<'static>, context: &Context) -
     })
 }
 
+/// Hands plaintexts, ciphertexts and keys over to the writer, which would otherwise copy them.
+fn with_blocks_as_fields(mut capture: Capture<'static>) -> Capture<'static> {
+    let blocks = [
+        ("plaintext", capture.plaintext.take()),
+        ("ciphertext", capture.ciphertext.take()),
+        ("key", capture.key.take()),
+    ];
+    let fields = blocks
+        .into_iter()
+        .filter_map(|(name, bytes)| Some(Field::of_blocks(name, bytes?, capture.traces.traces())));
+    capture.fields.splice(..0, fields);
+    capture
+}
+
 fn without_rejected(capture: Capture<'static>) -> Result<Capture<'static>> {
+    if capture.rejected.is_empty() {
+        return Ok(capture);
+    }
     let starts = [0].into_iter().chain(capture.rejected.iter().map(|row| row + 1));
     let ends = capture.rejected.iter().copied().chain([capture.traces.traces()]);
     let runs: Vec<Range<usize>> = starts.zip(ends).map(|(start, end)| start..end).collect();
@@ -88,15 +104,11 @@ fn without_rejected(capture: Capture<'static>) -> Result<Capture<'static>> {
         Field::join(runs.iter().map(|run| field.clone().select(run.clone())).collect())
             .expect("the runs are alike")
     };
-    let bytes = |bytes: Array2<u8>| if bytes.nrows() == 1 { bytes } else { bytes.select(Axis(0), &kept) };
     let labels =
         |labels: Labels| Labels { classes: kept.iter().map(|&row| labels.classes[row]).collect(), ..labels };
     Ok(Capture {
         traces: field(Field::numbers("traces", capture.traces)).matrix()?,
         labels: capture.labels.into_iter().map(labels).collect(),
-        plaintext: capture.plaintext.map(bytes),
-        ciphertext: capture.ciphertext.map(bytes),
-        key: capture.key.map(bytes),
         fields: capture.fields.into_iter().map(field).collect(),
         rejected: Vec::new(),
         ..capture

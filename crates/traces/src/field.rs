@@ -4,12 +4,14 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use ndarray::Array2;
+
 use crate::bytes::Bytes;
 use crate::dense::{Dense, Element, product};
 use crate::error::{invalid, refuse};
 use crate::transposed::transposed;
 use crate::views::{Repeated, Shared, joined, window};
-use crate::{Result, SampleType};
+use crate::{Batch, Result, SampleType};
 
 /// A column of byte strings, packed.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +35,12 @@ impl Strings {
     /// One row.
     pub fn get(&self, row: usize) -> &[u8] {
         &self.bytes[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]]
+    }
+
+    /// Rows × bytes, filled with zeros to one length.
+    pub(crate) fn padded(&self) -> Array2<u8> {
+        let width = self.iter().map(<[u8]>::len).max().unwrap_or(0).max(1);
+        Array2::from_shape_fn((self.rows(), width), |(row, at)| self.get(row).get(at).copied().unwrap_or(0))
     }
 
     /// Every row.
@@ -107,6 +115,12 @@ impl Field {
     pub fn numbers(name: &str, values: Shared) -> Self {
         let (shape, sample_type) = ((values.traces(), values.samples()), values.sample_type());
         Self::lazy(name, shape, Some(sample_type), move || Ok(Values::Numbers(values.clone())))
+    }
+
+    /// A field of bytes for so many traces, from one row for each or one for all.
+    pub fn of_blocks(name: &str, bytes: Array2<u8>, traces: usize) -> Self {
+        let field = Self::numbers(name, Arc::new(Batch::from(bytes)));
+        if field.rows == 1 { field.repeated(traces) } else { field }
     }
 
     /// A field of text.

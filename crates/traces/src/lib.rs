@@ -23,6 +23,7 @@ mod set;
 mod text;
 mod tiled;
 mod transposed;
+mod turn;
 mod views;
 mod volts;
 mod write;

@@ -9,7 +9,7 @@ use crate::views::Shared;
 use crate::{Batch, Piece, Result, SampleType, TraceSet};
 
 /// The most that one band of whole traces may take. One band a thread is kept, and one more.
-const LARGEST_BAND: usize = 64 << 20;
+pub(crate) const LARGEST_BAND: usize = 64 << 20;
 const SMALLEST_TILE: usize = 256 << 10;
 
 /// Reads `set` in tiles made of chunks of `height` × `width`, and keeps the latest.

@@ -50,9 +50,11 @@ impl View for Description {
             plural(self.samples, "sample"),
             self.dtype.name()
         );
+        let extreme =
+            |value: f64| if self.dtype.name().contains("int") { value.to_string() } else { real(value) };
         let overview = Section::new("")
             .fact("Format", self.file_format)
-            .facts(self.range.map(|[low, high]| ("Range", format!("{} to {}", real(low), real(high)))))
+            .facts(self.range.map(|[low, high]| ("Range", format!("{} to {}", extreme(low), extreme(high)))))
             .facts(self.mean.map(|mean| ("Mean", real(mean))))
             .facts(
                 self.scale

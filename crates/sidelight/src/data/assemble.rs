@@ -234,6 +234,20 @@ fn mismatch(member: &Member, traces: usize, set_has: &str, advice: &str) -> Erro
     ))
 }
 
+/// Tells with no copy of the whole, which for one key and many traces would be most of the memory used.
+fn is_one_row_throughout(field: &Field) -> traces::Result<bool> {
+    let traces::Values::Numbers(set) = field.values()? else { return Ok(false) };
+    let first = set.read(0..1, 0..field.columns)?;
+    for rows in traces::row_blocks(&*set, 1 << 20) {
+        let batch = set.read(rows.clone(), 0..field.columns)?;
+        if (0..batch.rows()).any(|row| batch.row_bytes(row) != first.row_bytes(0)) {
+            return Ok(false);
+        }
+        set.release(rows);
+    }
+    Ok(true)
+}
+
 fn load(capture: &mut Capture<'_>, role: Role, field: &Field) -> traces::Result<()> {
     match role {
         Role::Labels if field.name.ends_with("/labels") => {
@@ -242,7 +256,9 @@ fn load(capture: &mut Capture<'_>, role: Role, field: &Field) -> traces::Result<
         Role::Labels => capture.labels.extend(field.labels()?),
         Role::Plaintext => capture.plaintext = Some(field.bytes(false)?),
         Role::Ciphertext => capture.ciphertext = Some(field.bytes(false)?),
-        Role::Key if field.is_repeated() => capture.key = Some(field.clone().select(0..1).bytes(true)?),
+        Role::Key if field.is_repeated() || is_one_row_throughout(field)? => {
+            capture.key = Some(field.clone().select(0..1).bytes(true)?)
+        }
         Role::Key => {
             let keys = field.bytes(true)?;
             let is_shared = keys.rows().into_iter().all(|key| key == keys.row(0));

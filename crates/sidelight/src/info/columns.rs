@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use ndarray::ArrayView2;
-use sidelight_kernels::Sweep;
-use sidelight_traces::{Batch, Sample, with_samples};
+use sidelight_kernels::{ClassSums, Grouping, Shape, Sweep};
+use sidelight_traces::{Batch, Result, TraceSet, row_blocks};
+
+const SHAPE: Shape = Shape { classes: 1, degree: 1, totals: true };
 
 /// One entry a column, over its finite samples. A column with none has an empty range and no mean.
 #[derive(Clone, Debug, Default)]
@@ -29,67 +30,87 @@ impl Columns {
             all
         })
     }
-
-    fn add<T: Sample>(&mut self, values: ArrayView2<'_, T>, keep: &[bool]) {
-        for (row, _) in values.rows().into_iter().zip(keep).filter(|(_, keep)| **keep) {
-            let row = row.to_slice().expect("samples are adjacent");
-            let (low, high) = (&mut self.low[..row.len()], &mut self.high[..row.len()]);
-            let (sums, non_finite) = (&mut self.sums[..row.len()], &mut self.non_finite[..row.len()]);
-            for (column, value) in row.iter().map(|value| value.to_f64()).enumerate() {
-                let is_finite = value.is_finite();
-                low[column] = if is_finite && value < low[column] { value } else { low[column] };
-                high[column] = if is_finite && value > high[column] { value } else { high[column] };
-                sums[column] += if is_finite { value } else { 0.0 };
-                non_finite[column] += u64::from(!is_finite);
-            }
-        }
-    }
 }
 
 /// Gathers [`Columns`] over the rows to keep.
-pub(super) struct Scan<'a>(pub &'a [bool]);
+pub(super) struct Scan<'a> {
+    pub set: &'a dyn TraceSet,
+    pub keep: &'a [bool],
+}
+
+impl Scan<'_> {
+    /// Reads the columns whose sums are not finite again, sample by sample. `found` starts at the set's column `first`.
+    fn mend(&self, found: &mut Columns, first: usize) -> Result<()> {
+        let damaged: Vec<usize> = (0..found.sums.len()).filter(|&at| !found.sums[at].is_finite()).collect();
+        let (Some(&start), Some(&last)) = (damaged.first(), damaged.last()) else { return Ok(()) };
+        for &at in &damaged {
+            (found.low[at], found.high[at], found.sums[at]) = (f64::INFINITY, f64::NEG_INFINITY, 0.0);
+        }
+        for rows in row_blocks(self.set, 1 << 20) {
+            let values = self.set.read(rows.clone(), first + start..first + last + 1)?.to_f64();
+            for (row, _) in values.rows().into_iter().zip(&self.keep[rows.clone()]).filter(|(_, keep)| **keep)
+            {
+                for (at, value) in damaged.iter().map(|&at| (at, row[at - start])) {
+                    if value.is_finite() {
+                        (found.low[at], found.high[at]) =
+                            (found.low[at].min(value), found.high[at].max(value));
+                        found.sums[at] += value;
+                    } else {
+                        found.non_finite[at] += 1;
+                    }
+                }
+            }
+            self.set.release(rows);
+        }
+        Ok(())
+    }
+}
 
 impl Sweep for Scan<'_> {
-    type State = Columns;
-    type Block = Range<usize>;
-    type Output = Columns;
+    type State = ClassSums;
+    type Block = [Grouping; 1];
+    type Output = Result<Columns>;
 
     fn bytes_per_column(&self) -> usize {
-        32
+        SHAPE.bytes_per_column(self.set.sample_type(), self.set.traces())
     }
 
     fn classes(&self) -> usize {
         1
     }
 
-    fn start(&self, columns: Range<usize>) -> Columns {
-        let filled = |value| vec![value; columns.len()];
-        Columns {
+    fn start(&self, columns: Range<usize>) -> ClassSums {
+        ClassSums::new(self.set.sample_type(), columns.len(), &[SHAPE])
+    }
+
+    fn prepare(&self, rows: Range<usize>) -> Self::Block {
+        // A label beyond the only class leaves its row out.
+        [Grouping::new(1, &self.keep[rows].iter().map(|&keep| u32::from(!keep)).collect::<Vec<_>>())]
+    }
+
+    fn update(&self, state: &mut ClassSums, block: &Self::Block, batch: &Batch) {
+        state.update(batch, block);
+    }
+
+    fn merge(&self, state: &mut ClassSums, later: ClassSums) {
+        state.merge(&later);
+    }
+
+    fn finish(&self, columns: Range<usize>, state: ClassSums) -> Self::Output {
+        let (width, count) = (columns.len(), state.counts(0)[0] as f64);
+        let filled = |value| vec![value; width];
+        let mut found = Columns {
             low: filled(f64::INFINITY),
             high: filled(f64::NEG_INFINITY),
             sums: filled(0.0),
-            non_finite: vec![0; columns.len()],
+            non_finite: vec![0; width],
+        };
+        if count > 0.0 {
+            [found.low, found.high] = state.extremes(0, 0..width);
+            let totals = state.total(0, 1, 0..width).into_iter().zip(state.pivot(0..width));
+            found.sums = totals.map(|(total, pivot)| total + count * pivot).collect();
+            self.mend(&mut found, columns.start)?;
         }
-    }
-
-    fn prepare(&self, rows: Range<usize>) -> Range<usize> {
-        rows
-    }
-
-    fn update(&self, state: &mut Columns, rows: &Range<usize>, batch: &Batch) {
-        with_samples!(batch, values => state.add(values.view(), &self.0[rows.clone()]));
-    }
-
-    fn merge(&self, state: &mut Columns, later: Columns) {
-        for column in 0..state.low.len() {
-            state.low[column] = state.low[column].min(later.low[column]);
-            state.high[column] = state.high[column].max(later.high[column]);
-            state.sums[column] += later.sums[column];
-            state.non_finite[column] += later.non_finite[column];
-        }
-    }
-
-    fn finish(&self, _: Range<usize>, state: Columns) -> Columns {
-        state
+        Ok(found)
     }
 }

@@ -5,7 +5,7 @@ mod fields;
 
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
-use sidelight_traces::{Capture, Pipeline, SampleAxis, SampleType, Scale};
+use sidelight_traces::{Capture, Pipeline, SampleAxis, SampleType, Scale, TraceSet};
 
 use crate::data::{Data, Opened, Part};
 use crate::{Context, Result};
@@ -121,16 +121,19 @@ pub fn info_on(run: &Info, capture: Capture<'_>, context: &Context) -> Result<De
 }
 
 fn describe(run: &Info, opened: Opened<'_>, context: &Context) -> Result<Description> {
-    let Opened { capture: stored, format: file_format, scale, sample_rate } = opened;
-    let capture = run.data.prepare_at(stored.clone(), sample_rate)?;
+    let Opened { capture, format: file_format, scale, sample_rate } = opened;
+    let stored = (capture.traces.clone(), capture.axis);
+    let capture = run.data.prepare_at(capture, sample_rate)?;
     let (traces, samples) = (capture.traces.traces(), capture.traces.samples());
     context.progress.start("Reading", (traces * samples) as u64);
     let screening = sidelight_detect::screen(&capture)?;
     let advance = |done| context.progress.advance(done);
-    let columns =
-        sidelight_kernels::sweep(&*capture.traces, &Scan(&screening.keep), context.memory, &advance)?;
-    let Columns { low, high, sums, non_finite } = Columns::join(columns);
-    let kept: Vec<usize> = (0..traces).filter(|&row| screening.keep[row]).collect();
+    let scan = Scan { set: &*capture.traces, keep: &screening.keep };
+    let columns = sidelight_kernels::sweep(scan.set, &scan, context.memory, &advance)?;
+    let Columns { low, high, sums, non_finite } =
+        Columns::join(columns.into_iter().collect::<Result<_, _>>()?);
+    let kept_rows = (0..traces).filter(|&row| screening.keep[row]);
+    let kept = kept_rows.clone().count();
     let in_file = |rows: &[usize]| rows.iter().map(|row| capture.first_row + row).collect();
     let positions = |test: &dyn Fn(usize) -> bool| {
         (0..samples).filter(|&at| test(at)).map(|at| capture.axis.position(at)).collect()
@@ -143,17 +146,17 @@ fn describe(run: &Info, opened: Opened<'_>, context: &Context) -> Result<Descrip
         rejected_rows: in_file(&screening.rejected),
         non_finite: non_finite.iter().sum(),
         non_finite_samples: positions(&|at| non_finite[at] > 0),
-        constant_samples: positions(&|at| kept.len() > 1 && low[at] == high[at]),
+        constant_samples: positions(&|at| kept > 1 && low[at] == high[at]),
         misaligned_by: misaligned_by.map(|shift| shift * capture.axis.step),
         clipped_samples: clipped.into_iter().map(|at| capture.axis.position(at)).collect(),
     };
-    let finite = (kept.len() * samples) as u64 - suspicious.non_finite;
+    let finite = (kept * samples) as u64 - suspicious.non_finite;
     let range = [
         low.iter().copied().fold(f64::INFINITY, f64::min),
         high.iter().copied().fold(f64::NEG_INFINITY, f64::max),
     ];
-    let shown =
-        &kept[..kept.len().min(PREVIEW_TRACES).min((PREVIEW_SAMPLES / stored.traces.samples()).max(1))];
+    let shown: &Vec<usize> =
+        &kept_rows.take((PREVIEW_SAMPLES / stored.0.samples()).clamp(1, PREVIEW_TRACES)).collect();
     let field_details = fields::describe(&capture);
     Ok(Description {
         format: 1,
@@ -169,12 +172,14 @@ fn describe(run: &Info, opened: Opened<'_>, context: &Context) -> Result<Descrip
         sample_rate,
         suspicious,
         curves: Curves {
-            before: (capture.steps != Pipeline::default()).then(|| preview(&stored, shown)).transpose()?,
-            after: preview(&capture, shown)?,
+            before: (capture.steps != Pipeline::default())
+                .then(|| preview(&*stored.0, stored.1, capture.first_row, shown))
+                .transpose()?,
+            after: preview(&*capture.traces, capture.axis, capture.first_row, shown)?,
             mean: sums
                 .iter()
                 .zip(&non_finite)
-                .map(|(sum, missing)| sum / (kept.len() as u64 - missing) as f64)
+                .map(|(sum, missing)| sum / (kept as u64 - missing) as f64)
                 .collect(),
             low,
             high,
@@ -185,10 +190,10 @@ fn describe(run: &Info, opened: Opened<'_>, context: &Context) -> Result<Descrip
     })
 }
 
-fn preview(capture: &Capture<'_>, rows: &[usize]) -> Result<Preview> {
-    let mut values = Array2::zeros((rows.len(), capture.traces.samples()));
+fn preview(set: &dyn TraceSet, axis: SampleAxis, first_row: usize, rows: &[usize]) -> Result<Preview> {
+    let mut values = Array2::zeros((rows.len(), set.samples()));
     for (&row, mut trace) in rows.iter().zip(values.rows_mut()) {
-        trace.assign(&capture.traces.read(row..row + 1, 0..capture.traces.samples())?.to_f64().row(0));
+        trace.assign(&set.read(row..row + 1, 0..set.samples())?.to_f64().row(0));
     }
-    Ok(Preview { rows: rows.iter().map(|row| capture.first_row + row).collect(), axis: capture.axis, values })
+    Ok(Preview { rows: rows.iter().map(|row| first_row + row).collect(), axis, values })
 }

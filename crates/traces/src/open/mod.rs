@@ -20,6 +20,7 @@ use crate::text::{self, byte_rows, table};
 use crate::{Batch, Error, Field, Result, Role};
 pub use held::Held;
 
+const TEXT_ENDINGS: [&str; 3] = ["csv", "tsv", "txt"];
 const BINARY_ENDINGS: [&str; 9] = ["npy", "npz", "h5", "hdf5", "ets", "trs", "trc", "wfm", "zip"];
 
 /// A part of a file that holds one set for profiling and another for the attack, as ASCAD's do.
@@ -243,7 +244,11 @@ pub fn read_fields(
             field.values()?;
             return Ok(vec![field.named(wanted.unwrap_or(role.name()))]);
         }
-        if text::is_text(&bytes) {
+        // Any bytes would do as raw labels, so words with many accents must not pass for those.
+        let is_named_text = role == Role::Labels
+            && TEXT_ENDINGS.contains(&folder::ending(path).as_str())
+            && !bytes.contains(&0);
+        if is_named_text || text::is_text(&bytes) {
             let mut own = Vec::new();
             let fields = table::read(&bytes, role, wanted, &mut own)?;
             notes.extend(own.into_iter().map(|note| format!("{}: {note}", path.display())));

@@ -47,23 +47,22 @@ fn field(group: &H5Group, field: &Field) -> Result<()> {
     match field.values()? {
         Values::Numbers(set) => matrix(group, &field.name, &*set, field.columns.min(2), &|_| {}),
         Values::Text(text) => {
-            let width = text.iter().map(<[u8]>::len).max().unwrap_or(0).max(1);
-            let padded: Vec<u8> = text
-                .iter()
-                .flat_map(|row| row.iter().copied().chain(std::iter::repeat(0)).take(width))
-                .collect();
-            let datatype = Type::FixedString { size: width as u32, padding: 1, charset: 0 };
+            let padded = text.padded();
+            let datatype = Type::FixedString { size: padded.ncols() as u32, padding: 1, charset: 0 };
             let stored =
                 group.new_dataset::<u8>().datatype(datatype).shape([text.rows() as u64]).create(&field.name);
-            stored.and_then(|stored| stored.write_raw_bytes(&padded)).map_err(invalid)
+            stored
+                .and_then(|stored| stored.write_raw_bytes(&padded.into_raw_vec_and_offset().0))
+                .map_err(invalid)
         }
     }
 }
 
 fn create(staged: &Staged, fill: impl FnOnce(&H5Group) -> Result<()>) -> Result<()> {
     let file = H5File::options().no_locking().create(staged.file.path()).map_err(invalid)?;
-    fill(&file.root_group())?;
-    file.close().map_err(invalid)
+    let filled = fill(&file.root_group());
+    // A file that is dropped unclosed prints its own complaint.
+    filled.and(file.close().map_err(invalid))
 }
 
 /// `traces`, and a group `metadata` with a dataset for each field.

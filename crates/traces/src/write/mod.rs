@@ -106,8 +106,7 @@ fn fields(capture: &Capture<'_>) -> Vec<Field> {
         [("plaintext", &capture.plaintext), ("ciphertext", &capture.ciphertext), ("key", &capture.key)]
     {
         if let Some(bytes) = bytes {
-            let field = Field::numbers(name, Arc::new(Batch::from(bytes.clone())));
-            fields.push(if field.rows == 1 { field.repeated(capture.traces.traces()) } else { field });
+            fields.push(Field::of_blocks(name, bytes.clone(), capture.traces.traces()));
         }
     }
     fields.extend(capture.fields.iter().cloned());

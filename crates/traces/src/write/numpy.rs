@@ -1,6 +1,7 @@
 //! Writes `.npy` and `.npz`.
 
 use std::io::{BufWriter, Write};
+use std::mem::ManuallyDrop;
 
 use zip::write::SimpleFileOptions;
 
@@ -33,12 +34,9 @@ fn field(out: Out<'_>, field: &Field) -> Result<()> {
             matrix(out, &*set, &[field.rows, field.columns][..field.columns.min(2)], &|_| {})
         }
         Values::Text(text) => {
-            let width = text.iter().map(<[u8]>::len).max().unwrap_or(0).max(1);
-            let mut bytes = header(&format!("|S{width}"), &[text.rows()]);
-            for row in text.iter() {
-                bytes.extend(row.iter().copied().chain(std::iter::repeat(0)).take(width));
-            }
-            out.write_all(&bytes).map_err(invalid)
+            let padded = text.padded();
+            out.write_all(&header(&format!("|S{}", padded.ncols()), &[text.rows()])).map_err(invalid)?;
+            out.write_all(&padded.into_raw_vec_and_offset().0).map_err(invalid)
         }
     }
 }
@@ -87,12 +85,13 @@ pub fn npz(staged: &Staged, capture: &Capture<'_>, fields: &[Field], advance: Ad
         .compression_method(zip::CompressionMethod::STORE)
         .large_file(true)
         .with_alignment(64);
-    let mut zip = zip::ZipWriter::new(staged.file.as_file());
+    // A writer that is dropped after a failure would try to finish, and print its own complaint.
+    let mut zip = ManuallyDrop::new(zip::ZipWriter::new(staged.file.as_file()));
     zip.start_file("traces.npy", options).map_err(invalid)?;
-    traces(&mut zip, capture, advance)?;
+    traces(&mut *zip, capture, advance)?;
     for own in fields {
         zip.start_file(format!("{}.npy", own.name), options).map_err(invalid)?;
-        field(&mut zip, own)?;
+        field(&mut *zip, own)?;
     }
-    zip.finish().map(drop).map_err(invalid)
+    ManuallyDrop::into_inner(zip).finish().map(drop).map_err(invalid)
 }

@@ -1,12 +1,14 @@
 //! Writes Riscure's `.trs`, version 2.
 
 use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::sync::Arc;
 
 use super::{Advance, stream};
 use crate::error::{invalid, refuse};
 use crate::formats::trs::{CODES, STRING, tag};
 use crate::output::Staged;
-use crate::{Batch, Capture, Field, Result, SampleType, Values, with_samples};
+use crate::{Batch, Capture, Field, Result, SampleType, Shared, Values, with_samples};
 
 /// Readers take lengths and offsets as signed 16-bit numbers.
 const MOST_DATA: usize = i16::MAX as usize;
@@ -35,12 +37,27 @@ fn convert(batch: &Batch<'_>, sample_type: SampleType) -> (Batch<'static>, f64) 
     (converted, changes.fold(0.0, |most, change| most.max(change.abs())))
 }
 
-/// A field as the bytes of one parameter.
+/// A field as one parameter.
 struct Parameter {
     name: String,
     code: u8,
-    length: usize,
-    rows: Batch<'static>,
+    /// The type that its values are written in.
+    coding: SampleType,
+    values: Shared,
+}
+
+impl Parameter {
+    fn read(&self, rows: Range<usize>) -> Result<Batch<'_>> {
+        Ok(match self.values.read(rows, 0..self.values.samples())? {
+            Batch::I8(values) => values.mapv(i16::from).into(),
+            Batch::U16(values) => values.mapv(i32::from).into(),
+            Batch::U32(values) => values.mapv(i64::from).into(),
+            Batch::U64(values) if values.iter().any(|&value| value > i64::MAX as u64) => {
+                refuse!("`{}` does not fit the types of .trs", self.name)
+            }
+            batch => batch,
+        })
+    }
 }
 
 fn parameter(field: &Field) -> Result<Parameter> {
@@ -50,37 +67,30 @@ fn parameter(field: &Field) -> Result<Parameter> {
         .find(|(own, _)| *own == field.name)
         .map_or(field.name.as_str(), |(_, usual)| usual)
         .to_owned();
-    let (code, rows) = match field.values()? {
-        Values::Text(text) => {
-            let width = text.iter().map(<[u8]>::len).max().unwrap_or(0).max(1);
-            let padded = ndarray::Array2::from_shape_fn((text.rows(), width), |(row, at)| {
-                text.get(row).get(at).copied().unwrap_or(0)
-            });
-            (STRING, padded.into())
-        }
-        Values::Numbers(set) => match set.read(0..field.rows, 0..field.columns)?.into_owned() {
-            batch @ Batch::U8(_) => (code(SampleType::I8), batch),
-            Batch::I8(values) => (code(SampleType::I16), values.mapv(i16::from).into()),
-            Batch::U16(values) => (code(SampleType::I32), values.mapv(i32::from).into()),
-            Batch::U32(values) => (code(SampleType::I64), values.mapv(i64::from).into()),
-            Batch::U64(values) if values.iter().any(|&value| value > i64::MAX as u64) => {
-                refuse!("`{name}` does not fit the types of .trs")
-            }
-            batch @ Batch::U64(_) => (code(SampleType::I64), batch),
-            batch => (code(batch.sample_type()), batch),
-        },
+    let (values, is_text): (Shared, _) = match field.values()? {
+        Values::Text(text) => (Arc::new(Batch::from(text.padded())), true),
+        Values::Numbers(set) => (set, false),
     };
-    Ok(Parameter { name, code, length: rows.columns(), rows })
+    // A parameter's bytes are unsigned, and all wider types are signed.
+    let coding = match values.sample_type() {
+        SampleType::U8 => SampleType::I8,
+        SampleType::I8 => SampleType::I16,
+        SampleType::U16 => SampleType::I32,
+        SampleType::U32 | SampleType::U64 => SampleType::I64,
+        other => other,
+    };
+    Ok(Parameter { name, code: if is_text { STRING } else { code(coding) }, coding, values })
 }
 
 fn header(capture: &Capture<'_>, coding: SampleType, parameters: &[Parameter]) -> Result<Vec<u8>> {
     let (mut definitions, mut offset) = ((parameters.len() as u16).to_le_bytes().to_vec(), 0);
-    for Parameter { name, code, length, rows } in parameters {
+    for Parameter { name, code, coding, values } in parameters {
         let short = |number: usize| (number as u16).to_le_bytes();
         definitions.extend(
-            [&short(name.len()), name.as_bytes(), &[*code], &short(*length), &short(offset)].concat(),
+            [&short(name.len()), name.as_bytes(), &[*code], &short(values.samples()), &short(offset)]
+                .concat(),
         );
-        offset += length * rows.sample_type().bytes();
+        offset += values.samples() * coding.bytes();
     }
     let [Ok(traces), Ok(samples)] = [capture.traces.traces(), capture.traces.samples()].map(i32::try_from)
     else {
@@ -132,12 +142,16 @@ pub fn write(
             }
         }
         let samples = converted.as_ref().map_or(batch, |(converted, _)| converted);
+        let rows = first..first + batch.rows();
+        let fields =
+            parameters.iter().map(|parameter| parameter.read(rows.clone())).collect::<Result<Vec<_>>>()?;
         for row in 0..batch.rows() {
-            let data = parameters.iter().map(|parameter| parameter.rows.row_bytes(first + row));
+            let data = fields.iter().map(|field| field.row_bytes(row));
             data.chain([samples.row_bytes(row)])
                 .try_for_each(|bytes| out.write_all(bytes))
                 .map_err(invalid)?;
         }
+        parameters.iter().for_each(|parameter| parameter.values.release(rows.clone()));
         Ok(())
     })?;
     out.flush().map_err(invalid)?;

@@ -8,7 +8,7 @@ use crate::bytes::{Bytes, MOST_MAPPINGS, SMALLEST_MAPPING, check_expansion};
 use crate::dense::{Dense, Element};
 use crate::error::{invalid, refuse};
 use crate::formats::archive::Archive;
-use crate::tiled::overlap;
+use crate::tiled::{LARGEST_BAND, overlap};
 use crate::transposed::transposed;
 use crate::views::Shared;
 use crate::{Batch, Piece, Result, SampleType, TraceSet, with_samples};
@@ -198,9 +198,14 @@ impl TraceSet for Chunks {
         if self.mapped.is_empty() || rows.is_empty() {
             return;
         }
+        // Each release interrupts every thread, so a small band of chunks goes whole, with its last row.
+        let is_band_large = self.chunk[0].saturating_mul(self.samples() * self.element.size()) > LARGEST_BAND;
         for (place, [own_rows, _]) in self.places(&rows, &(0..self.samples())) {
-            if let Some(Some(chunk)) = self.kept(place).and_then(OnceLock::get) {
+            let Some(Some(chunk)) = self.kept(place).and_then(OnceLock::get) else { continue };
+            if is_band_large {
                 chunk.release(overlap(&rows, &own_rows));
+            } else if rows.end >= own_rows.end.min(self.traces()) {
+                chunk.release(0..own_rows.len());
             }
         }
     }
