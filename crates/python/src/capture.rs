@@ -1,6 +1,7 @@
 //! Captures as Python reads them: those of files and arrays, and those of the simulator.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ndarray::Array2;
@@ -93,15 +94,19 @@ pub fn simulated(py: Python, device: &str) -> PyResult<Vec<(String, Array)>> {
     })
 }
 
-/// The rows that a command line names, and about how many bytes they hold. It loads the fields of one row only.
+/// The rows that a command line names, about how many bytes they hold, and their files. It loads the fields of one row only.
 #[pyfunction]
-pub fn measure(py: Python, words: Vec<OsString>) -> PyResult<(usize, usize)> {
+pub fn measure(py: Python, words: Vec<OsString>) -> PyResult<(usize, usize, Vec<PathBuf>)> {
     // The last of more portions than there can be rows is the last row.
     let data = flags::data(&words, Some((usize::MAX - 1, usize::MAX)))?;
     supervised(py, None, None, move |_| {
-        let Capture { traces, first_row, .. } = data.open_as_stored(Part::Profiling)?.capture;
+        let Capture { traces, first_row, inputs, .. } = data.open_as_stored(Part::Profiling)?.capture;
         let rows = first_row + 1 - data.rows.map_or(0, |rows| rows.start);
-        Ok((rows, rows.saturating_mul(traces.traces() * traces.samples() * traces.sample_type().bytes())))
+        Ok((
+            rows,
+            rows.saturating_mul(traces.traces() * traces.samples() * traces.sample_type().bytes()),
+            inputs,
+        ))
     })
 }
 

@@ -26,7 +26,8 @@ unsafe impl Sync for Lent {}
 
 /// Our name for one of NumPy's native types.
 pub fn sample_type(dtype: &Bound<PyArrayDescr>) -> Option<SampleType> {
-    let (kind, bytes) = (dtype.kind(), dtype.itemsize());
+    // A bool is a byte.
+    let (kind, bytes) = (if dtype.kind() == b'b' { b'u' } else { dtype.kind() }, dtype.itemsize());
     // Each of our names starts with NumPy's letter for its kind.
     let found = SampleType::ALL.iter().find(|own| own.bytes() == bytes && own.name().as_bytes()[0] == kind);
     found.copied().filter(|_| dtype.is_native_byteorder() != Some(false))

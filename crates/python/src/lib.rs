@@ -4,6 +4,7 @@
 //! files, so a job here is the very job that the command runs. This crate lends the arrays, keeps the
 //! interpreter responsive meanwhile, and hands results back.
 
+mod accumulator;
 mod array;
 mod capture;
 mod curves;
@@ -14,11 +15,15 @@ mod lent;
 mod models;
 mod search;
 mod shown;
+mod state;
+mod statistics;
 mod threads;
 
 /// The compiled part of sidelight. Use the names of the package itself.
 #[pyo3::pymodule]
 mod _core {
+    #[pymodule_export]
+    use crate::accumulator::Accumulator;
     #[pymodule_export]
     use crate::array::{Array, Held};
     #[pymodule_export]
@@ -32,7 +37,11 @@ mod _core {
     #[pymodule_export]
     use crate::search::{search_finish, search_merge, search_share};
     #[pymodule_export]
-    use crate::shown::{Shown, write_text};
+    use crate::shown::{Shown, check_not_input, write_text};
+    #[pymodule_export]
+    use crate::state::{Resources, State};
+    #[pymodule_export]
+    use crate::statistics::{Cpa, Snr, TTest};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -8,6 +8,7 @@ use serde::Serialize;
 use sidelight_report::View;
 
 use crate::curves::{ForPython, Parted};
+use crate::error::raised;
 use crate::threads::detached;
 
 pub trait AnyResult: View + Send + Sync {
@@ -75,4 +76,10 @@ impl Shown {
 #[pyfunction]
 pub fn write_text(py: Python, path: PathBuf, text: &str) -> PyResult<()> {
     detached(py, None, || Ok(sidelight_cli::write_text(&path, text)?))
+}
+
+/// Refuses an output that is one of the inputs, under any name.
+#[pyfunction]
+pub fn check_not_input(output: PathBuf, inputs: Vec<PathBuf>) -> PyResult<()> {
+    sidelight::data::check_not_input(&output, &inputs).map_err(raised)
 }

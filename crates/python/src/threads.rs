@@ -2,10 +2,10 @@
 
 use std::any::Any;
 use std::num::NonZeroUsize;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use pyo3::exceptions::PyRuntimeError;
@@ -125,6 +125,25 @@ pub fn supervised<T: Send + 'static>(
             watch.stop.request();
             wait(py, &mut receiver, GRACE);
             return Err(interruption);
+        }
+    }
+}
+
+/// Locks some sums. Call this with the GIL released: whoever holds the lock may be waiting for the GIL.
+pub fn locked<T>(sums: &Mutex<T>) -> Outcome<MutexGuard<'_, T>> {
+    Ok(sums.lock().map_err(|_| "an earlier call broke off midway, so these sums cannot be trusted")?)
+}
+
+/// Changes a copy of the sums, which replaces them only if that neither fails nor is stopped.
+pub fn all_or_nothing<T: Clone, R>(sums: &Mutex<T>, change: impl FnOnce(&mut T) -> Outcome<R>) -> Outcome<R> {
+    let mut sums = locked(sums)?;
+    let mut changed = sums.clone();
+    match catch_unwind(AssertUnwindSafe(|| change(&mut changed))) {
+        Ok(outcome) => outcome.inspect(|_| *sums = changed),
+        Err(stop) => {
+            // Unwinding with the lock would poison it.
+            drop(sums);
+            resume_unwind(stop)
         }
     }
 }
