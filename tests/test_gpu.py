@@ -2,6 +2,7 @@
 
 import ctypes.util
 import os
+import shlex
 import subprocess
 from importlib.metadata import files
 from pathlib import Path
@@ -9,11 +10,11 @@ from pathlib import Path
 import pytest
 
 HAS_DRIVER = ctypes.util.find_library("cuda") is not None
-SECOND_ORDER = "attack masked.h5 --order 2 --byte 2 --target aes.sbox".split()
-TEMPLATES = "attack plain.h5 --method template --byte 2".split()
-TRAIN = "train plain.h5 --byte 2,3 --net mlp:1x16 --epochs 3 --batch 50 --learning-rate 0.01 -o model".split()
-SEARCH = "search plain.h5 --net cnn --model hw --loss flr --trials 1 --retrainings 1 --epochs 3 --seed 118".split()
-PAIRS = "detect masked.h5 --test pairs --byte 2 --target aes.sbox".split()
+SECOND_ORDER = shlex.split("attack masked.h5 --order 2 --byte 2 --target aes.sbox")
+TEMPLATES = shlex.split("attack plain.h5 --method template --byte 2")
+TRAIN = shlex.split("train plain.h5 --byte 2,3 --net mlp:1x16 --epochs 3 --batch 50 --learning-rate 0.01 -o model")
+SEARCH = shlex.split("search plain.h5 --net cnn --model hw --loss flr --trials 1 --retrainings 1 --epochs 3 --seed 118")
+PAIRS = shlex.split("detect masked.h5 --test pairs --byte 2 --target aes.sbox")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`train`, `search` and `attack --with` a network."""
 
 import json
+import shlex
 import signal
 import struct
 import subprocess
@@ -221,7 +222,7 @@ def test_the_plaintexts_leakage_does_not_pass_for_the_profiling_key(run, run_jso
 
     def disclosure(*flags):
         if job == "search":
-            small = "--model value --net mlp --loss cce --trials 1 --retrainings 1 --epochs 3 --seed 45".split()
+            small = shlex.split("--model value --net mlp --loss cce --trials 1 --retrainings 1 --epochs 3 --seed 45")
             search = run_json("search", *data, *small, *flags)
             return search["table"][0]["traces_to_disclosure"], search["notes"]
         trained = run_json("train", *data, *QUICK[2:], "--model", "value", "--rows", "0:2000", "-o", "model", *flags)

@@ -4,6 +4,7 @@
 """
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import pytest
 from aes_model import KEY, NIST
 
 STORED = Path(__file__).parent / "stored" / "attacks-1"
-SEARCH = "search traces.h5 --net cnn --model hw --loss flr --trials 1 --retrainings 1 --epochs 30 --seed 118".split()
+SEARCH = shlex.split(
+    "search traces.h5 --net cnn --model hw --loss flr --trials 1 --retrainings 1 --epochs 30 --seed 118"
+)
 WINNER = "search/c5ec2e0c564daa14"
 FITTING = [["train", "--net", "mlp:1x4", "--epochs", 1], ["attack", "--method", "template"]]
 
