@@ -166,6 +166,21 @@ def test_a_campaign_saves_resumes_and_merges(data, tmp_path, run_json):
         sl.Campaign(resume=tmp_path / "0.state", save_state=tmp_path / "0.state")
 
 
+def test_a_campaign_takes_captures_and_reads_no_other_file(data, tmp_path, monkeypatch):
+    traces, labels = data
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "labels").write_text("0\n1\n" * 500)
+    campaign = sl.Campaign(curves=True, samples=(2, 9))
+    campaign.update([traces[:1000], labels[:1000]])
+    campaign.update({"traces": traces[1000:2000], "labels": labels[1000:2000]})
+    with pytest.raises(sl.Error, match="cannot be added"):
+        campaign.update(sl.open(traces[2000:], labels=labels[2000:], decimate=2))
+    with pytest.raises(TypeError, match="goes to Campaign"):
+        campaign.update(traces[2000:], labels[2000:], samples=(0, 3))
+    campaign.update(sl.open(traces, labels=labels, rows=(2000, None)))
+    np.testing.assert_allclose(campaign.result().tests[0].statistic, welch(traces, labels)[2:9])
+
+
 def example(name, folder):
     path = PYTHON.parent / "examples" / f"{name}.py"
     done = subprocess.run(

@@ -154,7 +154,7 @@ def test_only_states_cross_the_network(client, files, whole):
     traces, labels, size = lazily(files, whole, "traces"), lazily(files, whole, "labels"), whole["traces"].nbytes
     assert moved_by(traces.compute) > size
     one_chunk = size * CHUNK // ROWS
-    assert moved_by(lambda: sl.evaluate(traces, labels)) < one_chunk
+    assert moved_by(lambda: sl.evaluate({"traces": traces, "labels": labels})) < one_chunk
     assert moved_by(lambda: sl.evaluate(files, plaintext="none", ciphertext="none", client=client)) < one_chunk
 
 

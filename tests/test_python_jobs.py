@@ -168,6 +168,8 @@ def test_errors_are_ordinary_exceptions(leaky, tmp_path):
         (TypeError, "magnitude", (traces * 1j, labels), {}),
         (TypeError, "output cannot be", (traces, labels), {"output": labels}),
         (ValueError, "599 entries", (traces, labels[1:]), {}),
+        (ValueError, "599 entries", ({"traces": traces, "labels": labels[1:]},), {}),
+        (ValueError, "batch 1 has 600 traces", ([(traces, labels), (traces, labels[1:])],), {}),
         (ValueError, "invalid value 'tee'", (traces, labels), {"test": "tee"}),
         (ValueError, "consecutive", (traces, labels), {"order": [1, 3]}),
         (ValueError, "from the start", (traces, labels), {"rows": slice(-5, None)}),

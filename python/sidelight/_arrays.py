@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ Entry: TypeAlias = tuple[str, Array, tuple[int, ...]]
 
 # Each call into Python fetches at least this much of an array that cannot be lent.
 FETCH_BYTES = 1 << 20
+ADVICE = {"c": ": take their magnitude or real part", "O": ": is a value missing, of another type, or over 64 bits?"}
 
 
 def is_path(value: object) -> bool:
@@ -25,6 +27,16 @@ def is_path(value: object) -> bool:
 
 def is_dask(value: object) -> bool:
     return hasattr(value, "__dask_graph__")
+
+
+def default_client() -> Any:
+    """The Dask client that computations go to, if there is one."""
+    if distributed := sys.modules.get("distributed"):
+        try:
+            return distributed.default_client()
+        except ValueError:
+            pass
+    return None
 
 
 def is_group(value: object) -> bool:
@@ -45,7 +57,7 @@ def is_sliceable(value: object) -> bool:
 def native_type(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type in which numbers of `dtype` are read."""
     if dtype.kind not in "biuf":
-        advice = ": take their magnitude or real part" if dtype.kind == "c" else ""
+        advice = ADVICE.get(dtype.kind, "")
         raise TypeError(f"{name}: real numbers are needed, not {dtype}{advice}")
     size = min(max(dtype.itemsize, 4), 8) if dtype.kind == "f" else dtype.itemsize
     return np.dtype(f"{dtype.kind.replace('b', 'u')}{size}")
@@ -135,6 +147,8 @@ def entries(name: str, value: Any, on_fault: Callable[[BaseException], None]) ->
     elif is_sliceable(value) and value.dtype.names:
         yield from entries(name, {key: value[key] for key in value.dtype.names}, on_fault)
     elif is_sliceable(value) and len(value.shape) > 1 and not isinstance(value, np.ndarray):
+        if is_dask(value) and default_client():
+            raise Error(f"{name}: this does not run on a cluster. To bring a Dask array here, pass its .compute()")
         if math.isnan(sum(value.shape)):
             raise Error(f"{name}: the array's shape is not known; call compute_chunk_sizes() on it")
         yield name, fetched(name, value, on_fault), tuple(value.shape)
@@ -158,6 +172,8 @@ def named_batch(batch: Any) -> Mapping[str, Any]:
         batch = batch._asdict()
     elif is_pair(batch):
         batch = {"traces": batch[0], "labels": batch[1]}
+    elif isinstance(batch, tuple) and batch and len(getattr(batch[0], "shape", ())) > 1:
+        raise TypeError("a batch of more than (traces, labels) must be a dict, so that its parts have names")
     return batch if is_group(batch) else {"traces": batch}
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import numbers
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -14,19 +13,17 @@ from sidelight import _arrays, _flags
 from sidelight._core import Held, check_not_input
 from sidelight._errors import Error
 
-
-def default_client() -> Any:
-    """The Dask client that computations go to, if there is one."""
-    if distributed := sys.modules.get("distributed"):
-        try:
-            return distributed.default_client()
-        except ValueError:
-            pass
-    return None
+ROLES = ("labels", "plaintext", "ciphertext", "key")
 
 
 def are_paths(value: Any) -> bool:
     return _arrays.is_path(value) or (isinstance(value, list | tuple) and all(map(_arrays.is_path, value)))
+
+
+def is_a_set(traces: Any) -> bool:
+    """Whether it may have fields, as a file does."""
+    is_list = isinstance(traces, list) and (are_paths(traces) or _arrays.is_batch_list(traces))
+    return is_list or _arrays.is_path(traces) or _arrays.is_group(traces) or hasattr(type(traces), "_opened_by")
 
 
 def listed_paths(value: Any) -> Any:
@@ -71,6 +68,16 @@ def check_outputs(options: Mapping[str, Any], inputs: Iterable[str | os.PathLike
         check_not_input(output, list(inputs))
 
 
+def checked(index: int, batch: Any) -> Mapping[str, Any]:
+    """A batch of a list, by name. In a file, a field that does not fit would only be left out."""
+    named = _arrays.named_batch(batch)
+    shape = getattr(named.get("traces"), "shape", ()) if isinstance(named, dict) else ()
+    for role in ROLES[:3] if len(shape) > 1 and shape[0] > 1 else ():
+        if named.get(role) is not None and len(named[role]) != shape[0]:
+            raise Error(f"batch {index} has {shape[0]} traces, but {len(named[role])} entries of {role}")
+    return named
+
+
 class Holder:
     """Gives arrays the names of files."""
 
@@ -82,10 +89,6 @@ class Holder:
     def hold(self, name: str, value: Any, parts: list[Any]) -> str:
         # One array under two keywords is one file, so that jobs see where their inputs overlap.
         if id(value) not in self.held:
-            if _arrays.is_dask(value) and len(value.shape) > 1 and default_client():
-                raise Error(
-                    f"{name}: this job does not run on a cluster. To bring a Dask array here, pass its .compute()"
-                )
             self.files += filter(None, [_arrays.file_of(value)])
             arrays = [list(_arrays.entries("", part, self.faults.append)) for part in parts]
             self.held[id(value)] = value, Held(name, arrays)
@@ -102,7 +105,7 @@ class Holder:
         if are_paths(value):
             return [os.fspath(path) for path in ([value] if _arrays.is_path(value) else value)]
         if _arrays.is_batch_list(value):
-            return [self.hold(name, value, [_arrays.named_batch(batch) for batch in value])]
+            return [self.hold(name, value, [checked(index, batch) for index, batch in enumerate(value)])]
         is_named = _arrays.is_group(value) or getattr(getattr(value, "dtype", None), "names", None)
         return [self.hold(name, value, [value if is_named else {"traces": value}])]
 
@@ -113,6 +116,11 @@ class Holder:
 
     def words(self, job: str, traces: Any, options: Mapping[str, Any]) -> list[str]:
         words = ["sidelight", job]
+        if isinstance(traces, tuple) and [len(getattr(part, "shape", ())) for part in traces] == [2, 1]:
+            traces = _arrays.named_batch(traces)
+        if isinstance(traces, dict) and options.get("versus") is None:
+            # Giving a part makes it an error, and no mere note, if it does not fit the traces.
+            options = {role: traces[role] for role in ROLES if role in traces} | dict(options)
         for keyword, value in options.items():
             flag = _flags.flag_of(job, keyword)
             if value is None:

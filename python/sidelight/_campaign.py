@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import numpy as np
 
 from sidelight import _arrays, _core, _flags
-from sidelight._call import check_outputs, command_line, reproduction, unpacked
+from sidelight._call import ROLES, check_outputs, command_line, is_a_set, reproduction, unpacked
 from sidelight._errors import Error
 from sidelight._progress import Progress, reporting
 from sidelight._result import Result
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 # What a result names in place of a file.
 BATCHES = "<batches>"
-ROLES = ("labels", "plaintext", "ciphertext", "key")
 # What differs from batch to batch.
 OWN_TO_A_BATCH = (*ROLES, "rows", "versus")
 RESOURCES = ("threads", "memory", "device")
@@ -32,15 +31,12 @@ def among(options: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: options[name] for name in names if options.get(name) is not None}
 
 
-def as_one_set(batch: Any) -> tuple[Any, dict[str, Any]]:
-    """A batch as the first argument of a job, with the keywords that say which of its parts is what."""
-    if _arrays.is_path(batch) or hasattr(type(batch), "_opened_by"):
-        return unpacked(batch, {})
-    named = _arrays.named_batch(batch)
-    if not isinstance(named, dict):
-        return named, {}
-    # Naming a part makes it an error, and no mere note, if it does not fit the traces.
-    return named, {role: role for role in ROLES if named.get(role) is not None} | {"traces_in": "rows"}
+def as_one_set(batch: Any, reading: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A batch as the first argument of a job, with the keywords that go with it."""
+    if is_a_set(batch) and not (_arrays.is_group(batch) or _arrays.is_pair(batch)):
+        traces, own = unpacked(batch, {})
+        return traces, {**reading, **own}
+    return _arrays.named_batch(batch), {"traces_in": "rows", **reading}
 
 
 class Campaign:
@@ -70,20 +66,28 @@ class Campaign:
 
     def update(self, traces: Any, labels: Any = None, *, progress: Progress = None, **options: Unpack[o.Batch]) -> None:
         """Adds a batch of any size, or a file, with its `labels`. Give `plaintext` too, where it is known."""
+        if misplaced := set(options) - set(OWN_TO_A_BATCH):
+            raise TypeError(f"update() does not take {min(misplaced)!r}: what holds for every batch goes to Campaign()")
         self._add(traces, {"labels": labels, **options}, None, progress)
 
     def _add(self, batch: Any, options: Mapping[str, Any], portion: tuple[int, int] | None, progress: Progress) -> None:
-        traces, own = (batch, {}) if isinstance(batch, list) and not _arrays.is_pair(batch) else as_one_set(batch)
-        given = own | self._reading | among(options, options)
-        if "versus" in given and given.get("labels") is own.get("labels"):
-            given.pop("labels", None)
+        traces, own = as_one_set(batch, self._reading)
+        given = own | among(options, options)
         samples: Any = traces.get("traces") if isinstance(traces, dict) else None
         is_small = isinstance(samples, np.ndarray) and samples.nbytes <= SMALL_BYTES
         if is_small and np.size(samples) == 0:
             return
+        if is_small and self._add_plainly({**traces, **given}):
+            return
         with command_line("open", traces, given) as words, reporting(progress) as report:
             self._inputs.update(self._state.update(words, portion, self._resources, is_small, report))
         self._inputs.update(filter(None, [_arrays.file_of(samples)]))
+
+    def _add_plainly(self, given: dict[str, Any]) -> bool:
+        """Adds a batch that needs no assembly, which would cost more than its sums."""
+        traces, fields = given.pop("traces"), [given.pop(role, None) for role in ROLES[:3]]
+        is_plain = traces.ndim == 2 and given.pop("traces_in") == "rows" and given.keys() <= self._reading.keys()
+        return is_plain and self._state.update_plainly(traces, fields, self._resources)
 
     def should_stop(self) -> bool:
         """Whether there is a verdict. Ask after every batch: the boundary holds α however often it is looked at."""

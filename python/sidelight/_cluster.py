@@ -16,8 +16,8 @@ import numpy as np
 from distributed import Client
 
 from sidelight import _arrays, _core, _feed, _flags
-from sidelight._call import are_paths, check_outputs, command_line, reproduction, unpacked
-from sidelight._campaign import BATCHES, OUTPUTS, OWN_TO_A_BATCH, ROLES, Campaign, among, started
+from sidelight._call import ROLES, are_paths, check_outputs, command_line, reproduction, unpacked
+from sidelight._campaign import BATCHES, OUTPUTS, OWN_TO_A_BATCH, Campaign, among, started
 from sidelight._capture import Capture, SimulatedArrays
 from sidelight._core import Accumulator
 from sidelight._errors import Error

@@ -7,16 +7,10 @@ from typing import Any
 import numpy as np
 
 from sidelight import _arrays
-from sidelight._call import are_paths, default_client, listed_paths, unpacked
+from sidelight._call import is_a_set, listed_paths, unpacked
 from sidelight._capture import Capture
 from sidelight._core import Accumulator
 from sidelight._errors import Error
-
-
-def is_a_set(traces: Any) -> bool:
-    """Whether it has fields, as a file does."""
-    is_list = isinstance(traces, list) and (are_paths(traces) or _arrays.is_batch_list(traces))
-    return is_list or _arrays.is_path(traces) or _arrays.is_group(traces) or hasattr(type(traces), "_opened_by")
 
 
 def add_array(accumulator: Accumulator, traces: Any, values: Any, left_out: list[int]) -> None:
@@ -42,7 +36,7 @@ def add_set(accumulator: Accumulator, traces: Any, options: dict[str, Any], port
 
 def feed(accumulator: Accumulator, traces: Any, values: Any, client: Any) -> None:
     role, traces = accumulator._role, listed_paths(traces)
-    if client := client or (default_client() if _arrays.is_dask(traces) else None):
+    if client := client or (_arrays.default_client() if _arrays.is_dask(traces) else None):
         from sidelight import _cluster
 
         _cluster.feed(client, accumulator, traces, values)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from sidelight import _core, _flags, _models
-from sidelight._arrays import is_dask, is_stream
-from sidelight._call import command_line, default_client, listed_paths, reproduction, unpacked
-from sidelight._campaign import for_stream, streamed
+from sidelight._arrays import default_client, is_dask, is_stream
+from sidelight._call import ROLES, command_line, listed_paths, reproduction, unpacked
+from sidelight._campaign import among, for_stream, streamed
 from sidelight._capture import Capture
 from sidelight._progress import Progress, reporting
 from sidelight._result import Result, Simulation
@@ -34,6 +34,10 @@ def shown(name: str, traces: Any, options: Mapping[str, Any], progress: Progress
 
 
 def verdict(name: str, traces: Any, options: Mapping[str, Any], client: Client | None, progress: Progress) -> Result:
+    if isinstance(traces, dict) and is_dask(traces.get("traces")):
+        traces, options = unpacked(
+            traces["traces"], {role: traces.get(role) for role in ROLES} | among(options, options)
+        )
     if client := client or (default_client() if is_dask(traces) else None):
         from sidelight import _cluster
 

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use sidelight::data::{Data, Opened, Part};
+use sidelight::data::Part;
+use sidelight::traces::{Capture, Field, TraceSet};
 use sidelight::{Context, evaluate};
 use sidelight_cli::{Command, Evaluate, Frame, Outcome};
 
 use crate::error::raised;
 use crate::flags;
 use crate::job::{parse, shown_by};
+use crate::lent::Lent;
 use crate::shown::Shown;
 use crate::threads::{all_or_nothing, detached, locked, supervised};
 
@@ -38,12 +40,7 @@ fn description(command: &Command) -> Outcome<&Evaluate> {
     }
 }
 
-fn add(state: &mut evaluate::State, data: &Data, context: &Context) -> Outcome<Vec<PathBuf>> {
-    let Opened { mut capture, sample_rate, .. } = data.open_as_stored(Part::Profiling)?;
-    // Only the file knows the rate that a filter in hertz needs.
-    if sample_rate.is_some() && state.preprocessing().is_none() {
-        capture = state.run().data.prepare_at(capture, sample_rate)?;
-    }
+fn add(state: &mut evaluate::State, capture: Capture, context: &Context) -> Outcome<Vec<PathBuf>> {
     state.update(&capture, context)?;
     Ok(capture.inputs)
 }
@@ -75,11 +72,54 @@ impl State {
     ) -> PyResult<Vec<PathBuf>> {
         let (data, frame) = (flags::data(&words, portion)?, resources.0.clone());
         if is_small {
-            return detached(py, frame.threads, || add(&mut *locked(&self.0)?, &data, &frame.context(&())));
+            // The state gathers small batches before it fits any preprocessing to them.
+            return detached(py, frame.threads, || {
+                let capture = data.open_as_stored(Part::Profiling)?.capture;
+                add(&mut *locked(&self.0)?, capture, &frame.context(&()))
+            });
         }
         let state = self.0.clone();
         supervised(py, frame.threads, progress, move |progress| {
-            all_or_nothing(&state, |state| add(state, &data, &frame.context(progress)))
+            all_or_nothing(&state, |state| {
+                let capture = match state.preprocessing() {
+                    Some(steps) => data.open_like(Part::Profiling, steps)?,
+                    None => data.open()?,
+                };
+                add(state, capture, &frame.context(progress))
+            })
+        })
+    }
+
+    /// Adds a small batch of plain arrays with no further ado, if its labels and texts have one row a trace.
+    fn update_plainly(
+        &self,
+        traces: &Bound<PyAny>,
+        fields: [Option<Bound<PyAny>>; 3],
+        resources: &Resources,
+    ) -> PyResult<bool> {
+        let (py, frame) = (traces.py(), &resources.0);
+        let Some(traces) = Lent::of(traces) else { return Ok(false) };
+        let lend = |field: &Bound<PyAny>| Lent::of(field).filter(|field| field.traces() == traces.traces());
+        let [Some(labels), Some(plaintext), Some(ciphertext)] =
+            fields.map(|field| field.map_or(Some(None), |field| lend(&field).map(Some)))
+        else {
+            return Ok(false);
+        };
+        detached(py, frame.threads, || {
+            let field = |name, lent: Option<Lent>| lent.map(|lent| Field::numbers(name, Arc::new(lent)));
+            let bytes = |name, lent| {
+                field(name, lent).map(|text| text.bytes(false).map_err(|error| error.in_file(name)))
+            };
+            let capture = Capture {
+                labels: field("labels", labels)
+                    .map(|labels| labels.labels())
+                    .transpose()?
+                    .unwrap_or_default(),
+                plaintext: bytes("plaintext", plaintext).transpose()?,
+                ciphertext: bytes("ciphertext", ciphertext).transpose()?,
+                ..Capture::new(traces)
+            };
+            add(&mut *locked(&self.0)?, capture, &frame.context(&())).map(|_| true)
         })
     }
 

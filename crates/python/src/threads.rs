@@ -48,11 +48,11 @@ pub fn detached<T: Send>(
     work: impl FnOnce() -> Outcome<T> + Send,
 ) -> PyResult<T> {
     let pool = own_pool(threads).map_err(raised)?;
-    py.detach(|| match pool {
+    let work = move || match pool {
         Some(pool) => pool.install(work),
         None => work(),
-    })
-    .map_err(raised)
+    };
+    py.detach(|| catch_unwind(AssertUnwindSafe(work))).map_err(bug)?.map_err(raised)
 }
 
 /// A job's progress so far, and its switch.
