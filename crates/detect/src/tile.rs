@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
-use sidelight_kernels::{ClassSums, Histograms, vectorized};
+use sidelight_kernels::{ClassSums, Grouping, Histograms, vectorized};
 
 use crate::layout::Layout;
 use crate::score::{Score, slice};
@@ -119,23 +119,20 @@ impl<'a> Tile<'a> {
         let largest =
             (0..variable.counts.len()).max_by(|&a, &b| variable.counts[a].total_cmp(&variable.counts[b]));
         let rest = largest.filter(|_| !variable.is_partial() && variable.map.len() > 8);
+        let wanted = |(&class, &count): (&u32, &f64)| {
+            if count > 0.0 && Some(class as usize) != rest { class } else { LEFT_OUT }
+        };
+        let classes: Vec<_> = variable.map.iter().zip(&variable.partition.counts).map(wanted).collect();
+        let grouped = |classes| Grouping::new(variable.counts.len(), classes);
+        let groupings: Vec<_> = classes.chunks(Grouping::MAX_ROWS).map(grouped).collect();
         let regroup = |(power, fine): (usize, &Rc<Array2<f64>>)| {
             let mut sums = Array2::zeros((variable.counts.len(), self.local.len()));
-            let flat = sums.as_slice_mut().expect("a new array is contiguous");
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (index, &class) in variable.map.iter().enumerate() {
-                        if class != LEFT_OUT
-                            && Some(class as usize) != rest
-                            && variable.partition.counts[index] > 0.0
-                        {
-                            let sums = &mut flat[class as usize * self.local.len()..];
-                            sums.iter_mut().zip(slice(fine.row(index))).for_each(|(sum, term)| *sum += term);
-                        }
-                    }
-                },
-            );
+            for (fine, grouping) in fine.axis_chunks_iter(Axis(0), Grouping::MAX_ROWS).zip(&groupings) {
+                for (class, run) in grouping.runs() {
+                    let sums = sums.row_mut(class).into_slice().expect("a new array is contiguous");
+                    add_rows(sums, fine, &grouping.order()[run]);
+                }
+            }
             if let Some(rest) = rest {
                 let remainder = self.total(self.layout.totals_slot(variable), power) - sums.sum_axis(Axis(0));
                 sums.row_mut(rest).assign(&remainder);
@@ -147,7 +144,10 @@ impl<'a> Tile<'a> {
 
     /// The share of each column's variance that lies between a variable's classes, if that can be had without their sums.
     pub(crate) fn explained(&self, variable: &Variable) -> Option<Vec<f64>> {
-        let sums = self.sums.accumulator().filter(|_| variable.is_its_partition())?;
+        // Classes that are only renamed, as an S-box renames its inputs, scatter as they did before.
+        let occupied = variable.partition.counts.iter().filter(|&&count| count > 0.0).count();
+        let sums =
+            self.sums.accumulator().filter(|_| !variable.is_partial() && variable.occupied() == occupied)?;
         let (traces, score) = (variable.traces(), self.score(variable, 1));
         let means = self.total(self.layout.totals_slot(variable), 1) / traces;
         let scatter =
@@ -215,4 +215,24 @@ impl<'a> Tile<'a> {
     pub(crate) fn histogram(&self, variable: &Variable, column: usize) -> ArrayView2<'a, u32> {
         self.histograms[self.layout.histogram_slot(variable)].column(self.local.start + column)
     }
+}
+
+/// Adds some rows of a matrix to `sums`, four at a time.
+fn add_rows(sums: &mut [f64], matrix: ArrayView2<f64>, rows: &[u16]) {
+    let (width, flat) = (sums.len(), matrix.to_slice().expect("a new array is contiguous"));
+    let row = |row: u16| &flat[usize::from(row) * width..][..width];
+    vectorized(
+        #[inline(always)]
+        || {
+            let (fours, rest) = rows.as_chunks::<4>();
+            for [a, b, c, d] in fours.iter().map(|four| four.map(row)) {
+                for ((sum, (a, b)), (c, d)) in sums.iter_mut().zip(a.iter().zip(b)).zip(c.iter().zip(d)) {
+                    *sum += (a + b) + (c + d);
+                }
+            }
+            for &last in rest {
+                sums.iter_mut().zip(row(last)).for_each(|(sum, term)| *sum += term);
+            }
+        },
+    );
 }

@@ -83,6 +83,10 @@ impl Grouping {
         self.labels.len()
     }
 
+    pub(crate) fn classes(&self) -> usize {
+        self.classes
+    }
+
     /// The number of rows that have a class.
     pub(crate) fn kept_rows(&self) -> usize {
         self.runs.last().map_or(0, |&(_, end)| end.into())

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use sidelight_traces::{Batch, Result, Sample, SampleType, with_samples};
 
 use crate::sums::saved;
-use crate::sweep::{BLOCK_BYTES, LONGEST_BLOCK, NARROWEST, STRIP_BYTES, even_parts};
+use crate::sweep::{BLOCK_BYTES, LONGEST_BLOCK, NARROWEST, STRIP_BYTES, even_parts, keep_freed_memory};
 use crate::{ClassSums, Grouping, Shape, spans};
 
 /// With fewer samples than this, waking another thread costs more than it saves.
@@ -113,6 +113,7 @@ impl RunningSums {
         for copy in self.copies.split_off(1) {
             merge_strips(&mut self.copies[0], &copy);
         }
+        self.copies[0].par_iter_mut().for_each(ClassSums::recentre);
         &self.copies[0]
     }
 
@@ -187,6 +188,7 @@ fn bytes_per_column(sample_type: SampleType, shapes: &[Shape]) -> usize {
 
 /// Their number is near a power of two, to share out evenly, and does not depend on the threads, so that any two merge.
 fn strips(sample_type: SampleType, columns: usize, shapes: &[Shape]) -> Vec<ClassSums> {
+    keep_freed_memory();
     let widest = (STRIP_BYTES / bytes_per_column(sample_type, shapes)).max(4 * NARROWEST);
     let width = columns.div_ceil(columns.div_ceil(widest).next_power_of_two()).next_multiple_of(NARROWEST);
     let parts: Vec<_> = even_parts(0..columns, width).collect();

@@ -56,6 +56,7 @@ pub fn sweep<J: Sweep>(
     memory: usize,
     advance: &(dyn Fn(u64) + Sync),
 ) -> Result<Vec<J::Output>> {
+    keep_freed_memory();
     let (rows, columns, threads) = (set.traces(), set.samples(), rayon::current_num_threads());
     let (state_bytes, sample_bytes) = (job.bytes_per_column().max(1), set.sample_type().bytes());
     let resident = RESIDENT_BYTES.min(memory / 4);
@@ -68,7 +69,7 @@ pub fn sweep<J: Sweep>(
     }
     let fits_each_thread = state_bytes * NARROWEST * threads <= state_budget;
     let lends =
-        |rows, width| Result::Ok(with_samples!(set.read(0..rows, 0..width)?, values => values.is_view()));
+        |rows| Result::Ok(with_samples!(set.read(0..rows, 0..columns.min(1))?, values => values.is_view()));
     let strip = set.piece(0, 0).and_then(|piece| piece.samples).filter(|&strip| strip * threads <= columns);
     if let Some(strip) = strip.filter(|_| rows > 0) {
         let widest = strip.min(STRIP_BYTES / state_bytes);
@@ -77,16 +78,12 @@ pub fn sweep<J: Sweep>(
         return Ok(windows.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
     }
     // A set that computes its samples is best read by whole rows, and a small state costs nothing to merge.
-    let is_large = state_bytes * columns > STRIP_BYTES && rows > 0 && lends(1, 1)?;
+    let is_large = state_bytes * columns > STRIP_BYTES && rows > 0 && lends(1)?;
     let by_rows = rows * sample_bytes >= if is_large { 256 } else { 32 } * state_bytes && fits_each_thread;
     let block_rows =
         if by_rows { (job.classes() * 32).clamp(256, LONGEST_BLOCK) } else { LONGEST_BLOCK }.min(rows.max(1));
-    // Narrow windows of long blocks keep the state in cache, but a mapped file must copy them or map the whole block.
-    let may_map_block = block_rows * columns * sample_bytes <= memory;
-    let is_narrow = !by_rows
-        && is_large
-        && job.classes() > 16
-        && (lends(block_rows, 1)? || (may_map_block && lends(block_rows, columns.div_ceil(16))?));
+    // Narrow windows of long blocks keep the state in cache, but a mapped file would have to copy them or map all of itself.
+    let is_narrow = !by_rows && is_large && job.classes() > 16 && lends(block_rows)?;
     let (copies, fewest_rows) = (
         if by_rows { threads } else { 1 },
         if is_narrow { block_rows } else { job.classes().clamp(16, 256).min(block_rows) * threads },
@@ -108,6 +105,13 @@ pub fn sweep<J: Sweep>(
         }
     }
     Ok(outputs)
+}
+
+/// Lets one strip's state reuse the pages of the last. glibc hands freed memory back to the system at once, and fresh
+/// pages cost more than summing into them does, until it has seen a large block freed.
+pub(crate) fn keep_freed_memory() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20))));
 }
 
 /// Cuts columns into nearly equal parts of at most `widest`, rounded to whole chunks.

@@ -125,9 +125,10 @@ proptest! {
 }
 
 #[test]
-fn many_plain_variables_match_a_naive_loop() {
-    let shape = |(classes, totals)| Shape { classes, degree: 1, totals };
-    let shapes = [(3, true), (2, false), (40, false), (7, false), (1, false)].map(shape);
+fn many_variables_match_a_naive_loop() {
+    let shape = |(classes, degree, totals)| Shape { classes, degree, totals };
+    let shapes =
+        [(3, 1, true), (2, 1, false), (40, 1, false), (7, 2, false), (1, 1, false), (1, 2, false)].map(shape);
     for (&kind, (rows, columns)) in
         SampleType::ALL.iter().flat_map(|kind| [(150, 45), (21, 550)].map(|size| (kind, size)))
     {
@@ -220,6 +221,21 @@ fn running_sums_match_a_naive_loop_for_any_batches_threads_and_saves() {
         );
         check(&ClassSums::from_bytes(&all.to_bytes()).unwrap(), &batch, shapes, &labels);
     }
+}
+
+#[test]
+fn exact_running_sums_read_the_same_for_any_batches() {
+    let (shapes, batch) =
+        ([Shape { classes: 2, degree: 4, totals: true }], random_batch(SampleType::U16, 90, 40, 8));
+    let labels = random_labels(&shapes, 90, 8).remove(0);
+    let [whole, parts] = [90, 7].map(|rows| {
+        let mut sums = RunningSums::new(SampleType::U16, 40, &shapes);
+        for span in spans(0..90, rows) {
+            sums.update(&batch.slice(span.clone(), 0..40), &|_, rows| labels[span.clone()][rows].to_vec());
+        }
+        [1, 2].map(|power| sums.strips()[0].sums(0, power, 0..40))
+    });
+    assert_eq!(whole, parts);
 }
 
 #[test]

@@ -10,48 +10,16 @@
 //!
 //! The wide sums hold 2⁴⁸ rows.
 
-use std::ops::Range;
+use bytemuck::zeroed_vec;
 
-use bytemuck::{Zeroable, cast_slice, cast_slice_mut, pod_read_unaligned, zeroed_vec};
-use sidelight_traces::Sample;
-
-use super::tile::{STREAMS, Step, Tile};
-use super::words::{Narrow, Wide, Words, lane};
+use super::short::{Add, Planes, Short};
+use super::tile::Tile;
+use super::words::{Narrow, Wide, lane};
 use super::{Aligned, CHUNK, Cells, Shape, lanewise};
 use crate::Grouping;
-use crate::isa::{InstructionSet, Kernel};
+use crate::isa::InstructionSet;
 
 const MOST_PENDING: usize = u16::MAX as usize;
-
-pub(super) trait Short: Sample {
-    /// What is taken off each sample to make it signed.
-    const OFFSET: i32;
-
-    /// One register of a chunk.
-    #[inline(always)]
-    fn load<S: Words>(simd: S, chunk: &[Self; CHUNK], register: usize) -> S::Vector {
-        let bytes = cast_slice(&chunk[register * S::LANES..][..S::LANES]);
-        let words = if size_of::<Self>() == 1 { simd.extend(bytes) } else { pod_read_unaligned(bytes) };
-        // Flipping the top bit, and the copies that sign extension made of it, takes the offset off.
-        if Self::OFFSET == 0 { words } else { simd.flip16(words, -Self::OFFSET as u16) }
-    }
-}
-
-impl Short for i8 {
-    const OFFSET: i32 = 0;
-}
-
-impl Short for u8 {
-    const OFFSET: i32 = 1 << 7;
-}
-
-impl Short for i16 {
-    const OFFSET: i32 = 0;
-}
-
-impl Short for u16 {
-    const OFFSET: i32 = 1 << 15;
-}
 
 /// Rows of sums, one a class or a single pooled one: 32-bit lanes in front of wide integers.
 #[derive(Clone)]
@@ -189,16 +157,22 @@ impl Exact {
     }
 
     pub fn add<T: Short>(&mut self, set: InstructionSet, tile: &Tile<T>, grouping: &Grouping) {
-        match (self.squares.is_some(), !self.extremes.is_empty()) {
-            (false, _) => set.run(Add::<T, false, false> { into: self, tile, grouping }),
-            (true, false) => set.run(Add::<T, true, false> { into: self, tile, grouping }),
-            (true, true) => set.run(Add::<T, true, true> { into: self, tile, grouping }),
+        let (kind, chunks, into) =
+            ((self.squares.is_some(), !self.extremes.is_empty()), self.sums.cells.chunks, self.lanes());
+        match kind {
+            (false, _) => set.run(Add::<T, false, false> { into, chunks, tile, grouping }),
+            (true, false) => set.run(Add::<T, true, false> { into, chunks, tile, grouping }),
+            (true, true) => set.run(Add::<T, true, true> { into, chunks, tile, grouping }),
         }
     }
 
-    /// The sums' lanes.
-    pub fn lanes(&mut self) -> &mut [Aligned<Wide>] {
-        &mut self.sums.lanes
+    /// All the lanes, by cell.
+    pub fn lanes(&mut self) -> Planes<'_> {
+        let (squares, top_halves): (&mut [_], &mut [_]) = match &mut self.squares {
+            Some(ledger) => (&mut ledger.lanes, &mut ledger.top_halves),
+            None => (&mut [], &mut []),
+        };
+        Planes { sums: &mut self.sums.lanes, squares, top_halves, extremes: &mut self.extremes }
     }
 
     /// All that is kept of a chunk, in the order in which it is saved.
@@ -284,128 +258,5 @@ impl Exact {
 
     pub fn extremes(&self, chunk: usize) -> [[f64; CHUNK]; 2] {
         self.extremes[chunk].0.map(|side| lanewise(|at| f64::from(i32::from(side[at]) + self.offset)))
-    }
-}
-
-struct Add<'a, T, const SQUARES: bool, const EXTREMES: bool> {
-    into: &'a mut Exact,
-    tile: &'a Tile<'a, T>,
-    grouping: &'a Grouping,
-}
-
-/// One register of columns, summed over a step's rows.
-struct Held<V> {
-    sums: [V; 2],
-    squares: [V; 2],
-    top_halves: [V; 2],
-    extremes: [V; 2],
-}
-
-impl<T: Short, const SQUARES: bool, const EXTREMES: bool> Add<'_, T, SQUARES, EXTREMES> {
-    const SPLIT: bool = SQUARES && size_of::<T>() == 2;
-
-    #[inline(always)]
-    fn register<S: Words>(
-        simd: S,
-        step: &Step<T>,
-        rows: usize,
-        chunk: usize,
-        register: usize,
-    ) -> Held<S::Vector> {
-        let (zero, first) = (S::Vector::zeroed(), T::load(simd, step.chunk(0, chunk), register));
-        let mut held =
-            Held { sums: [zero; 2], squares: [zero; 2], top_halves: [zero; 2], extremes: [first; 2] };
-        for pair in 0..STREAMS / 2 {
-            if 2 * pair >= rows {
-                break;
-            }
-            let (a, paired) = (T::load(simd, step.chunk(2 * pair, chunk), register), 2 * pair + 1 < rows);
-            let b = if paired { T::load(simd, step.chunk(2 * pair + 1, chunk), register) } else { a };
-            held.extremes = [
-                simd.min16(held.extremes[0], simd.min16(a, b)),
-                simd.max16(held.extremes[1], simd.max16(a, b)),
-            ];
-            let b = if paired { b } else { zero };
-            let (sums, squares) = (simd.sums(a, b), simd.squares(a, b));
-            for half in 0..2 {
-                held.sums[half] = simd.add32(held.sums[half], sums[half]);
-                held.squares[half] = simd.add32(held.squares[half], squares[half]);
-                held.top_halves[half] = simd.add32(held.top_halves[half], simd.top_half(squares[half]));
-            }
-        }
-        held
-    }
-
-    /// Adds a step's rows to one row of each ledger. The compiler drops whatever the constants leave unused.
-    #[inline(always)]
-    fn step<S: Words>(simd: S, step: &Step<T>, rows: usize, chunks: Range<usize>, into: &mut Row) {
-        for chunk in chunks {
-            step.prefetch(chunk);
-            for register in 0..CHUNK / S::LANES {
-                let held = Self::register(simd, step, rows, chunk, register);
-                add_to(simd, &mut into.sums[chunk], register, held.sums);
-                if SQUARES {
-                    add_to(simd, &mut into.squares[chunk], register, held.squares);
-                }
-                if Self::SPLIT {
-                    add_to(simd, &mut into.top_halves[chunk], register, held.top_halves);
-                }
-                if EXTREMES {
-                    let [low, high] = &mut into.extremes[chunk].0;
-                    let (low, high) =
-                        (&mut cast_slice_mut(low)[register], &mut cast_slice_mut(high)[register]);
-                    (*low, *high) = (simd.min16(*low, held.extremes[0]), simd.max16(*high, held.extremes[1]));
-                }
-            }
-        }
-    }
-}
-
-/// One class's chunks.
-struct Row<'a> {
-    sums: &'a mut [Aligned<Wide>],
-    squares: &'a mut [Aligned<Wide>],
-    top_halves: &'a mut [Aligned<Wide>],
-    extremes: &'a mut [Aligned<[Narrow; 2]>],
-}
-
-#[inline(always)]
-fn add_to<S: Words>(simd: S, lanes: &mut Aligned<Wide>, register: usize, halves: [S::Vector; 2]) {
-    let vectors: &mut [S::Vector] = cast_slice_mut(&mut lanes.0);
-    for (half, terms) in halves.into_iter().enumerate() {
-        let sums = &mut vectors[half * (CHUNK / S::LANES) + register];
-        *sums = simd.add32(*sums, terms);
-    }
-}
-
-impl<T: Short, const SQUARES: bool, const EXTREMES: bool> Kernel for Add<'_, T, SQUARES, EXTREMES> {
-    #[inline(always)]
-    fn run<S: Words>(self, simd: S) {
-        let Exact { sums, squares, extremes, .. } = self.into;
-        let (chunks, span) = (sums.cells.chunks, self.tile.chunks.clone());
-        let (squares, top_halves, last_row): (&mut [_], &mut [_], _) = match squares {
-            Some(ledger) => (&mut ledger.lanes, &mut ledger.top_halves, ledger.pending.len() - 1),
-            None => (&mut [], &mut [], 0),
-        };
-        self.tile.steps(
-            self.grouping,
-            #[inline(always)]
-            |step| {
-                let square_row = step.class.min(last_row) * chunks;
-                // Equal lengths let the compiler check the bounds once a step.
-                let mut row = Row {
-                    sums: &mut sums.lanes[step.class * chunks..][..span.end],
-                    squares: if SQUARES { &mut squares[square_row..][..span.end] } else { &mut [] },
-                    top_halves: if Self::SPLIT { &mut top_halves[square_row..][..span.end] } else { &mut [] },
-                    extremes: if EXTREMES { &mut extremes[..span.end] } else { &mut [] },
-                };
-                // A constant count unrolls the usual case.
-                if step.len == STREAMS {
-                    Self::step(simd, &step, STREAMS, span.clone(), &mut row);
-                } else {
-                    Self::step(simd, &step, step.len, span.clone(), &mut row);
-                }
-            },
-        );
     }
 }

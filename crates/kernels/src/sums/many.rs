@@ -1,4 +1,4 @@
-//! Plain sums for many variables at once, as SNR and CPA on all key bytes need.
+//! Sums for many variables at once, as SNR, CPA and the tests of all key bytes need.
 //!
 //! Each variable reads the batch again in its own order, so the batch is copied into columns that
 //! are at most a cache line wide, and all variables use a column while it is in cache. A class's rows
@@ -13,10 +13,10 @@ use bytemuck::{Pod, Zeroable, cast, cast_mut, cast_slice_mut};
 use ndarray::{ArrayView2, s};
 use sidelight_traces::Sample;
 
-use super::exact::Short;
 use super::powers::{Lanes, widen};
-use super::words::{Wide, Words};
-use super::{Aligned, CHUNK, chunk_start, lanewise};
+use super::short::{Planes, Short, add_to};
+use super::words::Words;
+use super::{CHUNK, chunk_start, lanewise};
 use crate::grouping::{GROUP, ROW_STEP, Segment};
 use crate::isa::{InstructionSet, Kernel};
 use crate::{Grouping, prefetch, spans};
@@ -37,8 +37,8 @@ pub(super) trait Layout<T> {
     type Line: Pod;
     /// The lines that one chunk of a row takes.
     const LINES: usize;
-    /// One class's sums of one chunk.
-    type Sums;
+    /// One variable's sums, by cell.
+    type Sums<'a>: Default;
 
     /// What is taken off each sample of a chunk.
     type Origin;
@@ -48,8 +48,20 @@ pub(super) trait Layout<T> {
     /// One of a chunk's lines.
     fn line(samples: &[T; CHUNK], origin: &Self::Origin, line: usize) -> Self::Line;
 
-    /// Adds that line of a group's rows.
-    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], line: usize, sums: &mut Self::Sums);
+    /// Adds that line of a group's rows to a cell.
+    fn add<S: Words>(
+        simd: S,
+        rows: [&Self::Line; GROUP],
+        line: usize,
+        sums: &mut Self::Sums<'_>,
+        cell: usize,
+    );
+}
+
+/// A closure takes an attribute only as an argument.
+#[inline(always)]
+fn inlined<R>(closure: impl Fn(usize) -> R) -> impl Fn(usize) -> R {
+    closure
 }
 
 #[inline(always)]
@@ -63,7 +75,7 @@ pub(super) struct Integers;
 impl<T: Short> Layout<T> for Integers {
     type Line = [T; CHUNK];
     const LINES: usize = 1;
-    type Sums = Aligned<Wide>;
+    type Sums<'a> = Planes<'a>;
     type Origin = ();
 
     fn origin(_: &Lanes) {}
@@ -79,26 +91,24 @@ impl<T: Short> Layout<T> for Integers {
     }
 
     #[inline(always)]
-    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], _: usize, sums: &mut Self::Sums) {
-        let (sums, registers): (&mut [S::Vector], _) = (cast_slice_mut(&mut sums.0), CHUNK / S::LANES);
-        for register in 0..registers {
-            let mut held = [sums[register], sums[registers + register]];
-            if size_of::<T>() == 1 {
+    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], _: usize, sums: &mut Planes, cell: usize) {
+        for register in 0..CHUNK / S::LANES {
+            let load = inlined(
+                #[inline(always)]
+                |row| T::load_signed(simd, rows[row], register),
+            );
+            if !sums.squares.is_empty() {
+                sums.add::<S, T, true, false>(simd, (cell, register), GROUP, load);
+            } else if size_of::<T>() == 2 {
+                sums.add::<S, T, false, false>(simd, (cell, register), GROUP, load);
+            } else {
                 // Four 8-bit samples fit 16 bits.
                 let mut fours: [S::Vector; 2] = Zeroable::zeroed();
-                for (index, row) in rows.into_iter().enumerate() {
-                    let words = simd.extend(&bytemuck::bytes_of(row)[register * S::LANES..][..S::LANES]);
-                    fours[index % 2] = cast(simd.add_i16s(cast(fours[index % 2]), cast(words)));
+                for row in 0..GROUP {
+                    fours[row % 2] = cast(simd.add_i16s(cast(fours[row % 2]), cast(load(row))));
                 }
-                let wide = simd.sums(fours[0], fours[1]);
-                held = [simd.add32(held[0], wide[0]), simd.add32(held[1], wide[1])];
-            } else {
-                for &[a, b] in rows.as_chunks().0 {
-                    let wide = simd.sums(part(a, register), part(b, register));
-                    held = [simd.add32(held[0], wide[0]), simd.add32(held[1], wide[1])];
-                }
+                add_to(simd, &mut sums.sums[cell], register, simd.sums(fours[0], fours[1]));
             }
-            [sums[register], sums[registers + register]] = held;
         }
     }
 }
@@ -110,7 +120,7 @@ pub(super) struct Singles;
 impl Layout<f32> for Singles {
     type Line = [f32; 16];
     const LINES: usize = 2;
-    type Sums = Lanes;
+    type Sums<'a> = &'a mut [Lanes];
     type Origin = [f32; CHUNK];
 
     fn origin(pivot: &Lanes) -> Self::Origin {
@@ -123,8 +133,8 @@ impl Layout<f32> for Singles {
     }
 
     #[inline(always)]
-    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], line: usize, sums: &mut Lanes) {
-        let sums = &mut cast_mut::<_, [[f64; 16]; 2]>(&mut sums.0)[line];
+    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], line: usize, sums: &mut &mut [Lanes], cell: usize) {
+        let sums = &mut cast_mut::<_, [[f64; 16]; 2]>(&mut sums[cell].0)[line];
         for (register, sums) in cast_slice_mut::<_, [S::f64s; 2]>(sums).iter_mut().enumerate() {
             let mut halves: [S::f32s; 2] = [part(rows[0], register), part(rows[1], register)];
             for (index, &row) in rows.iter().enumerate().skip(2) {
@@ -145,7 +155,7 @@ pub(super) struct Doubles;
 impl<T: Sample> Layout<T> for Doubles {
     type Line = [f64; 8];
     const LINES: usize = 4;
-    type Sums = Lanes;
+    type Sums<'a> = &'a mut [Lanes];
     type Origin = Lanes;
 
     fn origin(pivot: &Lanes) -> Lanes {
@@ -162,8 +172,8 @@ impl<T: Sample> Layout<T> for Doubles {
     }
 
     #[inline(always)]
-    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], line: usize, sums: &mut Lanes) {
-        let sums: &mut [S::f64s] = cast_slice_mut(&mut cast_mut::<_, [[f64; 8]; 4]>(&mut sums.0)[line]);
+    fn add<S: Words>(simd: S, rows: [&Self::Line; GROUP], line: usize, sums: &mut &mut [Lanes], cell: usize) {
+        let sums: &mut [S::f64s] = cast_slice_mut(&mut cast_mut::<_, [[f64; 8]; 4]>(&mut sums[cell].0)[line]);
         for (register, sum) in sums.iter_mut().enumerate() {
             let held = rows[1..]
                 .iter()
@@ -173,22 +183,22 @@ impl<T: Sample> Layout<T> for Doubles {
     }
 }
 
-/// One variable's grouping, and its sums as chunk × class.
-pub(super) type Target<'a, Sums> = (&'a Grouping, &'a mut [Sums]);
+/// One variable's grouping, and its sums, whose cells are chunk × class.
+pub(super) type Target<'a, Sums> = (&'a Grouping, Sums);
 
 struct Add<'a, 'b, T, L: Layout<T>> {
     values: ArrayView2<'a, T>,
     pivot: &'a [Lanes],
-    targets: &'a mut [Target<'b, L::Sums>],
+    targets: &'a mut [Target<'b, L::Sums<'b>>],
     copy: &'a mut Vec<u8>,
 }
 
 /// Adds a batch that is at least a chunk wide to all the targets.
-pub(super) fn add<T: Sample, L: Layout<T>>(
+pub(super) fn add<'a, T: Sample, L: Layout<T>>(
     set: InstructionSet,
     values: ArrayView2<T>,
     pivot: &[Lanes],
-    targets: &mut [Target<L::Sums>],
+    targets: &mut [Target<'a, L::Sums<'a>>],
 ) {
     assert!(
         targets.iter().all(|(grouping, _)| grouping.batch_rows() == values.nrows()),
@@ -233,9 +243,9 @@ impl<T: Sample, L: Layout<T>> Kernel for Add<'_, '_, T, L> {
                     let (chunk, line) = (span.start + place / L::LINES, place % L::LINES);
                     column[rows.len()] = Zeroable::zeroed();
                     for (grouping, sums) in targets.iter_mut() {
-                        let classes = sums.len() / chunks;
-                        let sums = &mut sums[chunk * classes..][..classes];
-                        add_segment::<S, T, L>(simd, &grouping.segments()[segment], column, line, sums);
+                        let (segment, first_cell) =
+                            (&grouping.segments()[segment], chunk * grouping.classes());
+                        add_segment::<S, T, L>(simd, segment, column, line, (sums, first_cell));
                     }
                 }
             }
@@ -249,9 +259,11 @@ fn add_segment<S: Words, T, L: Layout<T>>(
     segment: &Segment,
     column: &[L::Line],
     line: usize,
-    sums: &mut [L::Sums],
+    (lent, first_cell): (&mut L::Sums<'_>, usize),
 ) {
     assert!(column.len() > segment.rows.len());
+    // As a local, its slices stay in registers.
+    let mut sums = std::mem::take(lent);
     for (group, &class) in segment.groups.iter().zip(&segment.classes) {
         let mut lines = [&column[0]; GROUP];
         for (line, &row) in lines.iter_mut().zip(group) {
@@ -259,6 +271,7 @@ fn add_segment<S: Words, T, L: Layout<T>>(
             *line =
                 unsafe { &*column.as_ptr().byte_add(usize::from(row) * (size_of::<L::Line>() / ROW_STEP)) };
         }
-        L::add(simd, lines, line, &mut sums[class as usize]);
+        L::add(simd, lines, line, &mut sums, first_cell + class as usize);
     }
+    *lent = sums;
 }

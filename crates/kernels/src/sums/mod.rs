@@ -8,15 +8,17 @@ mod many;
 mod powers;
 mod read;
 pub(crate) mod saved;
+mod short;
 mod tile;
 pub(crate) mod words;
 
 use ndarray::ArrayView2;
 use sidelight_traces::{Batch, Sample, SampleType, with_samples};
 
-use self::exact::{Exact, Short};
+use self::exact::Exact;
 use self::many::{Doubles, Integers, Layout, Singles};
 use self::powers::{Lanes, Powers};
+use self::short::Short;
 use self::tile::Tile;
 use crate::{Grouping, InstructionSet};
 
@@ -111,7 +113,7 @@ impl Shape {
 #[derive(Clone)]
 struct Variable {
     shape: Shape,
-    /// Whether it has only plain sums, like enough others for them to share the kernel in `many`.
+    /// Whether it has only plain sums or exact squares, like enough others for them to share the kernel in `many`.
     is_among_many: bool,
     counts: Vec<u64>,
     exact: Option<Exact>,
@@ -135,7 +137,9 @@ impl ClassSums {
     /// Empty sums over `columns` columns, which must not be zero.
     pub fn new(sample_type: SampleType, columns: usize, shapes: &[Shape]) -> Self {
         let chunks = columns.div_ceil(CHUNK);
-        let is_plain = |shape: &Shape| shape.degree == 1 && !shape.totals && columns >= CHUNK;
+        let is_plain = |shape: &Shape| {
+            shape.degree <= exact_powers(sample_type).max(1) && !shape.totals && columns >= CHUNK
+        };
         let are_many = shapes.iter().filter(|shape| is_plain(shape)).count() > 2;
         let variable = |&shape: &Shape| {
             assert!((1..=Shape::MAX_DEGREE).contains(&shape.degree) && shape.classes > 0 && columns > 0);
@@ -178,6 +182,7 @@ impl ClassSums {
             self.pivot = with_samples!(batch, values => typical_samples(values.view(), with_rows.order()));
         }
         for (variable, grouping) in self.variables.iter_mut().zip(groupings) {
+            assert_eq!(grouping.classes(), variable.shape.classes);
             grouping.runs().for_each(|(class, run)| variable.counts[class] += run.len() as u64);
             variable.exact.iter_mut().for_each(|exact| exact.make_room(grouping));
         }
@@ -203,7 +208,7 @@ impl ClassSums {
         self.add_tiles(values, groupings, Exact::add);
     }
 
-    fn add_floats<T: Sample, L: Layout<T, Sums = Lanes>>(
+    fn add_floats<T: Sample, L: for<'a> Layout<T, Sums<'a> = &'a mut [Lanes]>>(
         &mut self,
         values: ArrayView2<T>,
         groupings: &[Grouping],
@@ -212,11 +217,11 @@ impl ClassSums {
         self.add_tiles(values, groupings, |_, _, _, _| {});
     }
 
-    fn add_plain<T: Sample, L: Layout<T>>(
-        &mut self,
+    fn add_plain<'a, T: Sample, L: Layout<T>>(
+        &'a mut self,
         values: ArrayView2<T>,
-        groupings: &[Grouping],
-        sums: fn(&mut Variable) -> Option<&mut [L::Sums]>,
+        groupings: &'a [Grouping],
+        sums: fn(&'a mut Variable) -> Option<L::Sums<'a>>,
     ) {
         let plain = self.variables.iter_mut().zip(groupings).filter(|(variable, _)| variable.is_among_many);
         let mut targets: Vec<_> =
@@ -256,6 +261,29 @@ impl ClassSums {
                     add_exact(exact, self.instructions, &tile, grouping);
                 }
             }
+        }
+    }
+
+    /// Moves each pivot of exact sums to the column's mean, rounded down. What is read from those sums then
+    /// depends on the rows alone, and not on their order or batches.
+    pub fn recentre(&mut self) {
+        let rows = self.counts(0).iter().sum::<u64>() as f64;
+        if exact_powers(self.sample_type) == 0 || rows == 0.0 {
+            return;
+        }
+        let means = self.total(0, 1, 0..self.columns).into_iter().map(|total| (total / rows).floor());
+        let steps: Vec<f64> = means.collect();
+        let moved = |(chunk, pivot): (usize, &Lanes)| {
+            let steps = &steps[chunk_start(chunk, self.columns)..];
+            Aligned(lanewise(|at| pivot.0[at] + steps.get(at).unwrap_or(&0.0)))
+        };
+        let pivot = self.pivot.iter().enumerate().map(moved).collect();
+        if self.variables.iter().all(|variable| variable.powers.is_none()) {
+            self.pivot = pivot;
+        } else {
+            let empty = Self::new(self.sample_type, self.columns, &self.shapes());
+            let old = std::mem::replace(self, Self { pivot, instructions: self.instructions, ..empty });
+            self.merge(&old);
         }
     }
 
