@@ -207,3 +207,25 @@ def test_the_scalib_example(tmp_path):
     printed = example("from_scalib", tmp_path)
     assert printed.pop("Verdict") == "leak" and list(printed) == ["t", "SNR", "CPA"]
     assert float(printed["t"]) < 1e-9 and float(printed["SNR"]) < 1e-5 and float(printed["CPA"]) < 0.05
+
+
+def test_exact_sums_give_the_same_bits_in_any_batches(data):
+    traces, groups = data
+    for kind in (sl.TTest, sl.SNR):
+        whole, odd, even = kind(), kind(), kind()
+        whole.update(traces, groups)
+        for index, batch in enumerate(batches(70, traces, groups)):
+            (odd if index % 2 else even).update(*batch)
+        odd.merge(even)
+        np.testing.assert_array_equal(odd.statistic(), whole.statistic())
+
+
+def test_cpa_of_a_target_that_depends_on_two_bytes(random):
+    ciphertext, key = random.integers(0, 256, (3000, 16), np.uint8), bytes(range(16))
+    weights = sl.intermediates(ciphertext=ciphertext, key=key, target="aes.last-round-hd", model="hw")[:, [1, 6]]
+    traces = (8 * weights + random.integers(-9, 9, weights.shape)).astype(np.int16)
+    first, second = (sl.CPA("aes.last-round-hd", [1, 6]) for _ in range(2))
+    first.update(traces[:1000], ciphertext[:1000])
+    second.update(traces[1000:], ciphertext[1000:])
+    first.merge(pickle.loads(pickle.dumps(second)))
+    np.testing.assert_allclose(first.peaks().max(1), np.corrcoef(weights.T, traces.T)[[0, 1], [2, 3]], rtol=1e-5)
