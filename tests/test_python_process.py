@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sidelight as sl
@@ -139,3 +140,30 @@ def test_every_command_is_a_function_with_typed_keywords(run):
     assert len(names) > 10 and names <= set(sl.__all__)
     assert "Cohen's d" in sl.evaluate.__doc__
     assert write_options.STUB.read_text() == write_options.stub(), "a flag changed: run python/write_options.py"
+
+
+@pytest.mark.parametrize("make", [sl.TTest, sl.Campaign])
+def test_an_interrupted_update_adds_nothing(make, random):
+    traces, labels = random.integers(-99, 99, (1000, 1000), np.int8), random.integers(0, 2, 1000)
+
+    class Endless:
+        shape, dtype = (10_000_000, 1000), traces.dtype
+
+        def __getitem__(self, index):
+            rows, samples = index
+            if rows.stop > 100_000 and not interrupted:
+                interrupted.append(os.kill(os.getpid(), signal.SIGUSR1))
+            return traces[np.arange(rows.start, rows.stop) % 1000, samples]
+
+    def interrupt(*_):
+        raise InterruptedError
+
+    sums, interrupted, before = make(), [], signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        sums.update(traces[:500], labels[:500])
+        with pytest.raises(InterruptedError):
+            sums.update(Endless(), np.arange(10_000_000) % 2)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    sums.update(traces[500:], labels[500:])
+    assert sums.traces == 1000

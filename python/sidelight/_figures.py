@@ -12,12 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 COLOURS = {"alarm": "tab:red", "clear": "tab:green", "caution": "tab:orange", "muted": "0.65"}
 # Red is kept for what is significant.
 PALETTE = ["C0", "C1", "C2", "C4", "C6", "C9", "C5", "C8", "C7"]
 RULE: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 0.8}
 MOST_LEGEND_ENTRIES = 16
+MOST_CELLS = (250, 600)
 
 
 def draw_series(axes: Axes, series: Any, colour: str, bars: list[Any]) -> None:
@@ -42,14 +44,26 @@ def draw_series(axes: Axes, series: Any, colour: str, bars: list[Any]) -> None:
         axes.vlines(x, low, high, color="0.15" if style.shape == "bars" else colour, linewidth=1)
 
 
+def pooled(values: NDArray[np.float64], most: int) -> NDArray[np.float64]:
+    """At most so many rows, each with the largest magnitudes of those that it stands for."""
+    if len(values) <= most:
+        return values
+    starts = np.arange(most) * len(values) // most
+    low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    return np.where(-low > high, low, high)
+
+
 def draw_heat_map(axes: Axes, heat: Any, runs_down: bool) -> None:
-    values = heat["values"].reshape(heat.shape)
+    # With cells finer than pixels, a lone peak might not be drawn at all.
+    values = pooled(pooled(heat["values"].reshape(heat.shape), MOST_CELLS[0]).T, MOST_CELLS[1]).T
     (left, right), (bottom, top) = (
         (first - step / 2, first + step * (count - 0.5))
         for (first, step), count in zip(heat.grid, heat.shape[::-1], strict=True)
     )
     colours: dict[str, Any] = {"cmap": "RdBu_r", "norm": CenteredNorm()} if np.any(values < 0) else {"cmap": "Blues"}
-    image = axes.imshow(values, origin="lower", aspect="auto", extent=(left, right, bottom, top), **colours)
+    image = axes.imshow(
+        values, origin="lower", aspect="auto", interpolation="nearest", extent=(left, right, bottom, top), **colours
+    )
     axes.figure.colorbar(image, ax=axes, label=heat.label)
     axes.grid(False)
     if runs_down:
@@ -79,7 +93,7 @@ def set_up(axes: Axes, name: str, guide: Any) -> None:
     if guide.categories:
         axis: Axis = getattr(axes, f"{name}axis")
         step = -(-len(guide.categories) // 40)
-        axis.set_ticks(range(0, len(guide.categories), step), guide.categories[::step])
+        axis.set_ticks(range(0, len(guide.categories), step), guide.categories[::step], parse_math=False)
 
 
 def drawn(described: Any) -> Figure:
