@@ -109,8 +109,24 @@ def goals(bench: Bench) -> None:
     print(f"map: false discovery rate {np.mean(false_shares):.3f}")
 
 
+def faint_loads(bench: Bench) -> None:
+    """How often fixed-vs-random says `leak` of a faint load alone, and of a lone secret with and without the plaintexts."""
+
+    def leaks(device: str, *flag_sets: str) -> list[float]:
+        found = []
+        for seed in range(bench.runs):
+            bench.run(f"simulate -o f.npy --traces 2000 --samples 100 --width 1 --masks 1 --seed {seed} {device}")
+            found.append([bench.run(f"detect f.npy --key none {flags}")["verdict"] == "leak" for flags in flag_sets])
+        return list(np.mean(found, axis=0).round(2).tolist())
+
+    for snr in (0.002, 0.004, 0.008, 0.016, 0.032):
+        print(f"a load of SNR {snr}:", leaks(f"--plaintext-snr {snr}", ""))
+    for effect in (0.16, 0.23):
+        print(f"a secret of d = {effect}:", leaks(f"--plant 99:{effect}", "", "--plaintext none --ciphertext none"))
+
+
 STUDIES: dict[str, Callable[[Bench], None]] = {
-    study.__name__: study for study in (higher_orders, max_t, two_stages, long_traces, goals)
+    study.__name__: study for study in (higher_orders, max_t, two_stages, long_traces, goals, faint_loads)
 }
 
 

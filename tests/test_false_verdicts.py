@@ -64,6 +64,21 @@ def test_tests_of_many_samples_set_public_data_apart(analyse, random, test):
     assert found()["leaks"]
 
 
+def test_a_faint_load_is_no_leak_but_a_faint_secret_is(analyse, run_json, random):
+    plaintext, fixed = fixed_or_random(random, 2000)
+    verdicts = []
+    for _ in range(12):
+        load, secret = random.normal(size=(2, 2000, 48))
+        load += 0.1 * np.tile(WEIGHT[plaintext], 3)
+        secret[:, :3] += 0.25 * fixed[:, None]
+        verdicts.append(
+            [analyse("detect", each, "--save-state s", plaintext=plaintext)["verdict"] for each in (secret, load)]
+        )
+        verdicts[-1].append(run_json("merge", "s")["verdict"])
+    secrets, *loads = np.sum(np.array(verdicts) == "leak", axis=0)
+    assert secrets >= 10 and max(loads) <= 2
+
+
 def test_drift_among_many_classes_is_no_leak(analyse, random):
     labels, noise = np.repeat(range(4), 2000), random.normal(size=(8000, 40))
     result = analyse("evaluate", noise + np.linspace(0, 1, 8000)[:, None], labels=labels)

@@ -148,6 +148,19 @@ def test_a_pipe_is_followed_until_there_is_a_verdict(binary, random):
     assert cut.returncode == 2 and b"trace 39999" in cut.stderr
 
 
+def test_a_pipe_takes_a_schedule_and_refuses_what_it_cannot_test(binary, analyse, random, tmp_path):
+    labels, traces = groups(random, 500, 503), random.integers(-99, 99, size=(1003, 20), dtype="<i2")
+    whole = analyse("evaluate", traces, "--curves", labels=labels)
+
+    def pipe(flags):
+        command = [binary, *f"evaluate - --dtype int16 --length 20 --labels array0.npy {flags}".split()]
+        return subprocess.run(command, cwd=tmp_path, input=traces.tobytes(), capture_output=True, check=False)
+
+    assert curve(entry(json.loads(pipe("--curves --json").stdout))) == pytest.approx(curve(entry(whole)))
+    for flags in ("--goal security", "--test ks", f"--key {KEY.hex()}", "--correction tvla"):
+        assert pipe(flags).returncode == 2 and flags.split()[0].strip("-").encode() in pipe(flags).stderr
+
+
 @pytest.fixture
 def parts(analyse, random):
     """Three saved states of one skewed capture with a leak, and the result on all of it at once."""
@@ -200,6 +213,17 @@ def test_repeated_mismatched_and_damaged_states_are_refused(run, parts, tmp_path
     ]:
         error = run("merge", "0.state", f"{other}.state", status=2).stderr
         assert f"{other}.state" in error and cause in error
+
+
+def test_states_hold_many_classes(analyse, run, run_json, random):
+    labels = random.integers(200, size=4000)
+    traces = (random.normal(size=(4000, 20)) * 20 + np.outer(labels % 7, np.arange(20) == 4) * 5).astype(np.int16)
+    whole = analyse("evaluate", traces, "--curves", labels=labels)
+    for name, rows in [("a", "0:300"), ("b", "300:")]:
+        analyse("evaluate", traces, f"--rows {rows} --save-state {name}", labels=labels)
+    merged = entry(run_json("merge", "a", "b", "--curves"), test="anova")
+    assert merged["leaks"] == [4] and merged["snr"] == pytest.approx(entry(whole)["snr"])
+    assert "two groups" in run("merge", "a", "b", "--test", "t", status=2).stderr
 
 
 def test_an_offset_between_rigs_is_no_leak(analyse, run_json, random):

@@ -215,8 +215,9 @@ impl<'a> Design<'a> {
         self.public(text).into_iter().filter(wanted).map(stand_in).collect()
     }
 
-    /// The bytes of a target that vary: those listed, or all.
-    pub fn target(&mut self, target: &Target, bytes: &[usize]) -> Result<Vec<Variable>> {
+    /// The bytes of a target that vary: those listed, or all. If only their `weights` will be tested, each may have
+    /// one class for each weight, whose sums are far fewer.
+    pub fn target(&mut self, target: &Target, bytes: &[usize], weights: bool) -> Result<Vec<Variable>> {
         if let Some(byte) = bytes.iter().find(|&&byte| byte >= target.bytes()) {
             return Err(Error::Invalid(format!(
                 "--byte {byte}: {target} has bytes 0 to {}",
@@ -232,7 +233,15 @@ impl<'a> Design<'a> {
                 target.public_bytes(byte).into_iter().filter(|byte| self.public.contains_key(byte)).collect();
             let role = Role::Intermediate(public.clone());
             if !one_key || public.len() != 1 || target.public_bytes(byte).len() != 1 {
-                return self.byte_variable(&name, byte, role, values.column(byte));
+                if !weights {
+                    return self.byte_variable(&name, byte, role, values.column(byte));
+                }
+                let codes = values.column(byte).into_iter().map(|value| value.count_ones());
+                let variable = Variable::new(&name, Some(byte), role, Partition::new(9, codes, &self.random));
+                return Variable {
+                    values: Some((0..9).map(|weight| f64::from((1 << weight) - 1)).collect()),
+                    ..variable
+                };
             }
             // A function of one public byte needs no accumulator of its own.
             let (base, mut table) = (&self.public[&public[0]], [0; 256]);

@@ -54,7 +54,7 @@ pub(crate) fn comes_in_runs(variable: &Variable) -> bool {
     let mut labels = variable.labels_of(0..variable.partition.population.len().min(4096));
     labels.retain(|&class| class != LEFT_OUT);
     let repeats = labels.windows(2).filter(|pair| pair[0] == pair[1]).count() as f64;
-    let chance = variable.counts.iter().map(|count| (count / variable.traces()).powi(2)).sum::<f64>();
+    let chance = variable.counts.iter().map(|count| count * count).sum::<f64>() / variable.traces().powi(2);
     let expected = chance * labels.len() as f64;
     // Skewed counts need more room than normal ones, and a real run is far beyond either.
     repeats - expected > 2.0 * UNMIXED * (expected * (1.0 - chance) + 1.0).sqrt()

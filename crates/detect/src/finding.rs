@@ -92,6 +92,7 @@ pub struct Finding {
     pub ln_p: Vec<f64>,
     /// More to show.
     pub picture: Option<Picture>,
+    inflation: f64,
     pub(crate) suspects: Vec<Suspect>,
     pub(crate) peak_place: Option<(usize, f64)>,
 }
@@ -129,6 +130,14 @@ impl Finding {
         };
         self.missed_varying =
             self.untestable.iter().cloned().flatten().any(|place| matters(test.samples(place)));
+    }
+
+    /// Allows for a hit that public data explained: a secret's leak would have had to show through that, with an error
+    /// `inflation` times as large. The largest inflation counts.
+    pub(crate) fn widen(&mut self, inflation: f64) {
+        let further = (inflation / self.inflation).max(1.0);
+        self.weakest.iter_mut().for_each(|weakest| weakest.standard_error *= further);
+        self.inflation *= further;
     }
 
     /// Keeps only the hypotheses that were named beforehand, each in its own direction.
@@ -211,6 +220,7 @@ impl Ledger {
                 classic: Vec::new(),
                 ln_p: Vec::new(),
                 picture: None,
+                inflation: 1.0,
                 suspects: Vec::new(),
                 peak_place: None,
             });

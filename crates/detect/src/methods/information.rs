@@ -20,6 +20,8 @@ use crate::Level;
 const CELLS: usize = 20;
 const FEWEST_RESAMPLES: usize = 20_000;
 const MOST_RESAMPLES: usize = 4_000_000;
+/// Beyond this a draw's own steps cost more than its binomial coefficients do.
+const TABLED_FACTORIALS: usize = 1 << 17;
 
 /// The mutual information between sample and group, in bits, for two groups.
 pub struct ContinuousInformation {
@@ -33,7 +35,7 @@ pub struct ContinuousInformation {
 /// How many of the first group are among `taken` traces drawn from `all`: by inversion, outwards from the mode.
 ///
 /// With `rand_distr`'s sampler in its place, coarse samples raised four times the nominal false alarms.
-fn draw(all: u64, first: u64, taken: u64, random: &mut Random) -> u64 {
+fn draw(all: u64, first: u64, taken: u64, ln_choose: impl Fn(f64, f64) -> f64, random: &mut Random) -> u64 {
     let (least, most) = ((first + taken).saturating_sub(all), first.min(taken));
     if least == most {
         return least;
@@ -83,12 +85,21 @@ impl ContinuousInformation {
     }
 
     fn resample(&self, resamples: usize) -> Vec<f32> {
+        let tabled = (1..=self.counts[0] + self.counts[1]).take(TABLED_FACTORIALS).scan(0.0, |sum, count| {
+            *sum += (count as f64).ln();
+            Some(*sum)
+        });
+        let ln_factorials = &Vec::from_iter(std::iter::once(0.0).chain(tabled));
+        let choose = move |all: f64, some: f64| match ln_factorials.get(all as usize) {
+            Some(whole) => whole - ln_factorials[some as usize] - ln_factorials[(all - some) as usize],
+            None => ln_choose(all, some),
+        };
         let some = |batch: usize| {
             let mut random = Random::seed_from_u64(batch as u64);
             (0..1000).map(move |_| {
                 let (mut all, mut first) = (self.counts[0] + self.counts[1], self.counts[0]);
                 self.information(&self.sizes.map(|size| {
-                    let drawn = draw(all, first, size, &mut random);
+                    let drawn = draw(all, first, size, choose, &mut random);
                     (all, first) = (all - size, first - drawn);
                     drawn
                 }))
@@ -155,7 +166,7 @@ impl ShapeStatistic for ContinuousInformation {
             let (mut all, mut first) = ((a + b) as u64, a as u64);
             while all > 0 {
                 let taken = all.min(room[cell]);
-                let drawn = draw(all, first, taken, &mut random);
+                let drawn = draw(all, first, taken, ln_choose, &mut random);
                 (cells[cell], room[cell], all, first) =
                     (cells[cell] + drawn, room[cell] - taken, all - taken, first - drawn);
                 cell += usize::from(room[cell] == 0);

@@ -36,4 +36,5 @@ pub use moment::Moment;
 pub use pairs::Pairs;
 pub use profiled::Profiled;
 pub use shape::{Shape, ShapeStatistic};
+pub(crate) use tails::normalise;
 pub use tuples::Tuples;

@@ -27,7 +27,7 @@ pub(super) fn permuted(variable: &Variable, terms: &Terms, column: &[f64], order
 /// Replaces the values by sorted normal draws, rank for rank, with ties in random order (Bell and Doksum).
 ///
 /// If the values do not depend on the classes, the result is exactly normal noise, so normal theory is exact on it.
-pub(super) fn normalise(values: &mut [f64], seed: u64) {
+pub(crate) fn normalise(values: &mut [f64], seed: u64) {
     let mut random = Random::seed_from_u64(seed);
     let mut ranked: Vec<(f64, usize)> = values.iter().copied().zip(0..).collect();
     ranked.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));

@@ -29,17 +29,29 @@ impl Welch {
         if self.counts.contains(&1.0) { 0.0 } else { self.terms.ln_p_floor() }
     }
 
+    /// Tests one place from each group's sum and sum of squares of values that are near 0, and at most `largest` in size.
+    pub fn of_sums(&self, place: usize, sums: [[f64; 2]; 2], largest: f64, level: Level) -> Points {
+        let [mean, square] =
+            [0, 1].map(|power| (sums[0][power] + sums[1][power]) / (self.counts[0] + self.counts[1]));
+        let variance = square - mean * mean;
+        let scale = if variance > LEAST_VARIANCE * square { variance.sqrt().recip() } else { f64::NAN };
+        let sums = [0, 1].map(|group| {
+            let ([sum, squares], count) = (sums[group], self.counts[group]);
+            [(sum - count * mean) * scale, (squares - mean * (2.0 * sum - count * mean)) * scale * scale]
+        });
+        let largest = (largest + mean.abs()) * scale;
+        self.points(place, sums.each_ref().map(|sums| [&sums[..1], &sums[1..]]), level, largest, |_| largest)
+    }
+
     /// Tests one whole column of scores.
     pub fn of_column(&self, variable: &Variable, column: &[f64], place: usize, level: Level) -> Points {
-        let Some((groups, scores)) = super::tails::scores(variable, column, 1) else {
-            return Points::new(place, vec![f64::NAN], |_, _| None);
-        };
+        let (groups, scores) = super::tails::scores(variable, column, 1).unwrap_or_default();
         let (mut sums, mut largest) = ([[0.0; 2]; 2], 0f64);
         for (group, score) in groups.into_iter().zip(scores) {
             (sums[group], largest) =
                 ([sums[group][0] + score, sums[group][1] + score * score], largest.max(score.abs()));
         }
-        self.points(place, sums.each_ref().map(|sums| [&sums[..1], &sums[1..]]), level, largest, |_| largest)
+        self.of_sums(place, sums, largest, level)
     }
 
     /// Tests places whose scores have variance 1 over both groups, or are NaN.

@@ -141,6 +141,19 @@ impl<'a> Features<'a> {
         }
     }
 
+    /// [`Self::column`] of what `change` makes of the samples that take part.
+    pub fn changed_column(
+        &self,
+        mut samples: Vec<f64>,
+        change: impl FnOnce(Vec<f64>) -> Option<Vec<f64>>,
+    ) -> Option<Column> {
+        let mut own: Vec<_> =
+            samples.iter_mut().zip(self.partition.population.iter()).filter(|row| *row.1).collect();
+        let changed = change(own.iter().map(|row| *row.0).collect())?;
+        own.iter_mut().zip(changed).for_each(|(row, sample)| *row.0 = sample);
+        Some(self.column(&samples))
+    }
+
     /// The sum of each feature times a column.
     pub fn products(&self, column: &Column) -> Array1<f64> {
         Array1::from_iter(product(column.by_byte.view(), self.table.view()))

@@ -5,6 +5,7 @@
 //! still explains something beside a model of such a load.
 
 mod blanked;
+pub(crate) mod faint;
 mod features;
 mod regression;
 mod retest;
@@ -47,7 +48,6 @@ impl Explainer<'_> {
         again: &dyn Fn(&dyn TraceSet) -> Result<Vec<Finding>>,
     ) -> Result<()> {
         let (narrow, wide) = requests(findings);
-        let mut inflations = vec![1f64; findings.len()];
         let verdicts =
             self.retest(&narrow, self.level, |retests, test, place| retests.stands(test, place))?;
         for ((_, (bytes, hits)), (_, inflation)) in
@@ -56,15 +56,19 @@ impl Explainer<'_> {
             for (test, hit) in hits {
                 findings[test].hits[hit].cause = Cause::Public(bytes.clone());
                 if self.tests[test].compares_means() {
-                    inflations[test] = inflations[test].max(inflation);
+                    findings[test].widen(inflation);
                 }
             }
         }
-        // Where a hit was explained away, a secret's leak would have had to show through the public one.
-        for (finding, inflation) in findings.iter_mut().zip(inflations) {
-            finding.weakest.iter_mut().for_each(|weakest| weakest.standard_error *= inflation);
+        for test in 0..findings.len() {
+            let slopes = self.slopes(&findings[test], findings)?;
+            faint::explain(&mut findings[test], &slopes);
         }
         self.explain_wide(findings, &wide, again)
+    }
+
+    fn inputs(&self) -> Inputs<'_> {
+        Inputs::new(&self.capture.plaintext, &self.capture.ciphertext, &self.capture.key)
     }
 
     /// A wide hit stands if a secret shows at one of its public samples, or if it is found again without them.
@@ -111,9 +115,7 @@ impl Explainer<'_> {
         let spare = if options.stopping.is_some() { 0.0 } else { options.alpha / 10.0 };
         let level = level.max(spare / all().map(|(_, hits)| hits.len()).sum::<usize>() as f64);
         let wanted = all().flat_map(|(bytes, hits)| hits.iter().map(move |&(test, _)| (test, &bytes[..])));
-        let Capture { plaintext, ciphertext, key, .. } = self.capture;
-        let retests =
-            Retests::new(self.tests, Inputs::new(plaintext, ciphertext, key), wanted, level, options.seed);
+        let retests = Retests::new(self.tests, self.inputs(), wanted, level, options.seed);
         (options.start)("Checking public data", requests.len() as u64);
         look_at(self.set, options.memory, requests, |columns, (bytes, hits)| {
             (options.advance)(1);

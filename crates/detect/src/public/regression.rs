@@ -7,7 +7,11 @@ use sidelight_stats::distribution::fisher;
 
 use super::features::{Column, Features};
 use crate::algebra::{product, whitening};
+use crate::methods::normalise;
 use crate::{Role, Variable};
+
+/// The mean of this many traces is near enough to normal.
+const FULL_CLASS: f64 = 400.0;
 
 fn times(vector: ArrayView1<f64>, matrix: ArrayView2<f64>) -> Array1<f64> {
     product(vector.insert_axis(Axis(0)), matrix).remove_axis(Axis(0))
@@ -105,6 +109,24 @@ impl<'a> Regression<'a> {
                 times(alone.view(), features.whitening.t())
             },
         }
+    }
+
+    /// [`Fit::ln_p_beyond`], where that holds in the far tail. Many sparse classes get the F-test's safeguard.
+    pub fn ln_p_beyond(&self, fit: &Fit, samples: &[f64], ln_level: f64, seed: u64) -> Option<f64> {
+        let (ln_p, classes) = (fit.ln_p_beyond?, self.variable.occupied() as f64);
+        if ln_p > ln_level
+            || self.direction.is_some()
+            || classes <= 2.0
+            || self.variable.traces() > FULL_CLASS * classes
+        {
+            return Some(ln_p);
+        }
+        let normal = |mut residual: Vec<f64>| {
+            normalise(&mut residual, seed);
+            Some(residual)
+        };
+        let column = self.features.changed_column(self.features.subtracted(samples, &fit.slopes), normal)?;
+        Some(self.fit(&column).ln_p_beyond?.max(ln_p))
     }
 
     /// The column less its public part. Labelled groups lose their means too, since the slopes' own error shifts a fixed group's.

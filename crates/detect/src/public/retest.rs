@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
 use rand_xoshiro::Xoshiro256PlusPlus;
 use sidelight_targets::{Inputs, PublicByte};
 
@@ -17,6 +18,8 @@ use crate::{Role, Statistic, Test};
 const OWN_BYTES_LEVEL: f64 = 0.01;
 /// With fewer traces for each byte, 28 more features would take too many of the degrees of freedom.
 const TRACES_FOR_COUPLINGS: f64 = 1000.0;
+/// Normal noise of this many steps leaves under a thousandth of a grid's ripple.
+const BLUR: f64 = 0.6;
 
 /// A test's regression, and for labels one with couplings. Those widen a fixed group's error, so they count only where they show.
 struct Regressions<'a>(Regression<'a>, Option<Regression<'a>>);
@@ -120,20 +123,24 @@ impl<'a> Retests<'a> {
 
     /// Whether the mean at one of the samples depends on the test's variable beside the public bytes.
     pub fn mean_stands(&self, test: usize, place: &mut Place) -> bool {
-        self.any_beyond(&self.fits(test, place).1)
+        let (regression, fits) = self.fits(test, place);
+        self.any_beyond(regression, &fits, place.columns)
     }
 
-    fn any_beyond(&self, fits: &[Fit]) -> bool {
-        fits.iter()
-            .filter_map(|fit| fit.ln_p_beyond)
-            .any(|ln_p| ln_p <= self.ln_level - (fits.len() as f64).ln())
+    fn any_beyond(&self, regression: &Regression, fits: &[Fit], columns: &[&[f64]]) -> bool {
+        let ln_level = self.ln_level - (fits.len() as f64).ln();
+        let ln_p =
+            |(fit, samples): (&Fit, &&[f64])| regression.ln_p_beyond(fit, samples, ln_level, self.seed);
+        fits.iter().zip(columns).filter_map(ln_p).any(|ln_p| ln_p <= ln_level)
     }
 
     pub fn stands(&self, index: usize, place: &mut Place) -> bool {
         let (test, (regression, fits)) = (&self.tests[index], self.fits(index, place));
         let (variable, kind, columns) = (test.variable(), test.kind(), place.columns);
         place.inflation = regression.inflation();
-        if fits.iter().all(|fit| fit.ln_p_public > OWN_BYTES_LEVEL.ln()) || self.any_beyond(&fits) {
+        if fits.iter().all(|fit| fit.ln_p_public > OWN_BYTES_LEVEL.ln())
+            || self.any_beyond(regression, &fits, columns)
+        {
             return true;
         }
         if fits[0].ln_p_beyond.is_none() {
@@ -148,15 +155,15 @@ impl<'a> Retests<'a> {
             let features = &regression.features;
             let score =
                 place.scores.entry((Arc::as_ptr(features).addr(), test.order())).or_insert_with(|| {
-                    let (mut residual, kept) =
-                        (regression.residual(&fits[0], columns[0]), &features.partition.population);
-                    let own: Vec<_> =
-                        residual.iter().zip(kept.iter()).filter(|row| *row.1).map(|row| *row.0).collect();
-                    let rows = residual.iter_mut().zip(kept.iter()).filter(|row| *row.1);
-                    rows.zip(Score::of_column(&own, test.order())?).for_each(|(row, score)| *row.0 = score);
-                    Some(features.column(&residual))
+                    features.changed_column(regression.residual(&fits[0], columns[0]), |own| {
+                        Score::of_column(&own, test.order())
+                    })
                 });
-            if !self.any_beyond(&Vec::from_iter(score.as_ref().map(|score| regression.fit(score)))) {
+            if score
+                .as_ref()
+                .and_then(|score| regression.fit(score).ln_p_beyond)
+                .is_none_or(|ln_p| ln_p > self.ln_level)
+            {
                 return false;
             }
         }
@@ -168,11 +175,14 @@ impl<'a> Retests<'a> {
     }
 }
 
-/// Spreads each code over its step. Codes less a public part lie on a grid that moves with the public bytes,
+/// Blurs each code over its step. Codes less a public part lie on a grid that moves with the public bytes,
 /// which ranks and histograms would see.
 fn dithered(samples: &[f64], random: &mut Xoshiro256PlusPlus) -> Vec<f64> {
     let mut some = samples[..samples.len().min(1024)].to_vec();
     some.sort_unstable_by(f64::total_cmp);
     let step = some.windows(2).map(|pair| pair[1] - pair[0]).filter(|&gap| gap > 0.0).reduce(f64::min);
-    samples.iter().map(|sample| sample + step.unwrap_or(0.0) * (random.random::<f64>() - 0.5)).collect()
+    samples
+        .iter()
+        .map(|sample| sample + step.unwrap_or(0.0) * BLUR * random.sample::<f64, _>(StandardNormal))
+        .collect()
 }

@@ -54,10 +54,7 @@ fn the_regression_is_that_of_least_squares() {
     let (whole, inputs) =
         (secret(&plaintext), Inputs { plaintext: Some(plaintext.view()), ..Inputs::default() });
     let sample = |(row, class): (ndarray::ArrayView1<u8>, u32)| {
-        1000.0
-            + f64::from(row[0].count_ones()) / 4.0
-            + f64::from(class % 256 & 1) / 3.0
-            + random.random::<f64>()
+        1000.0 + f64::from(row[0].count_ones()) / 4.0 + f64::from(class & 1) / 3.0 + random.random::<f64>()
     };
     let column: Vec<f64> = plaintext.outer_iter().zip(whole.labels()).map(sample).collect();
     let rows: Vec<_> = (0..700).filter(|row| row % 7 > 0).collect();
@@ -116,9 +113,11 @@ fn noise(kind: usize, random: &mut Random) -> f64 {
     }
 }
 
-fn assert_rate(alarms: usize, trials: usize, nominal: f64, case: impl std::fmt::Debug) {
+/// The rate must not be above the nominal one, and on normal noise not far below it.
+fn assert_rate(alarms: usize, trials: usize, nominal: f64, noise: usize) {
     let (low, high) = binomial_interval(alarms as u64, trials as u64, 0.999);
-    assert!(low < nominal && high > nominal / 4.0, "{alarms} of {trials} in {case:?}");
+    assert!(low < nominal && (noise > 0 || high > nominal / 4.0), "{alarms} of {trials} in noise {noise}");
+    println!("{alarms} of {trials} at {nominal} in noise {noise}");
 }
 
 #[test]
@@ -137,12 +136,13 @@ fn a_load_alone_seldom_leaves_anything_to_the_variable() {
         |byte: u8| f64::from(byte.count_ones()).sqrt() + f64::from(byte & 3 == 3) - f64::from(byte >> 7);
     for kind in 0..3 {
         let mut alarms = [0; 3];
-        for _ in 0..3000 {
+        for seed in 0..3000 {
             let samples: Vec<_> =
                 plaintext.column(0).iter().map(|&byte| load(byte) + noise(kind, &mut random)).collect();
             let column = features.column(&samples);
             for (alarms, regression) in alarms.iter_mut().zip(&regressions) {
-                *alarms += usize::from(regression.fit(&column).ln_p_beyond.unwrap() < 0.01f64.ln());
+                let ln_p = regression.ln_p_beyond(&regression.fit(&column), &samples, 0.01f64.ln(), seed);
+                *alarms += usize::from(ln_p.unwrap() < 0.01f64.ln());
             }
         }
         alarms.into_iter().for_each(|alarms| assert_rate(alarms, 3000, 0.01, kind));
@@ -186,6 +186,6 @@ fn the_controls_p_values_hold_on_unruly_noise() {
             crate::run(&Capture { plaintext, ..Capture::new(Batch::from(samples)) }, &options, &controls)
                 .unwrap();
         let count = |each: fn(&crate::Finding) -> usize| outcome.findings.iter().map(each).sum();
-        assert_rate(count(|found| found.hits.len()), count(|found| found.hypotheses), 1e-3, (traces, kind));
+        assert_rate(count(|found| found.hits.len()), count(|found| found.hypotheses), 1e-3, kind);
     }
 }

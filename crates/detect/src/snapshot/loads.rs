@@ -10,7 +10,8 @@ use sidelight_targets::PublicByte;
 
 use super::Snapshot;
 use crate::public::CONTROL_LEVEL;
-use crate::{Cause, Finding};
+use crate::public::faint::{self, Slope};
+use crate::{Cause, Finding, Hit};
 
 /// Sums for the regression of each sample on each public bit. A byte's eight bits are adjacent.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,7 +40,7 @@ impl Loads {
 
     /// Marks the hits that the bits may explain. Where the sums cannot say what is left beside them, the place counts as untested.
     pub(super) fn explain(&self, snapshot: &Snapshot, finding: &mut Finding, level: f64) {
-        let (counts, variances) = (&finding.variable.counts, snapshot.moments()[1].clone());
+        let (counts, variances) = (finding.variable.counts.clone(), snapshot.moments()[1].clone());
         let shares = &self.ones.slice(s![.., ..-1]) / &self.ones.slice(s![.., -1..]);
         let mut inflation = 1f64;
         for hit in finding.hits.iter_mut().filter(|hit| hit.cause == Cause::Secret) {
@@ -88,6 +89,22 @@ impl Loads {
                 inflation = inflation.max(widening);
             }
         }
-        finding.weakest.iter_mut().for_each(|weakest| weakest.standard_error *= inflation);
+        finding.widen(inflation);
+        let slopes = |hit: &Hit| {
+            let (sample, weight) = (hit.samples[0], counts[0].recip() + counts[1].recip());
+            let slope = |(index, &byte): (usize, &PublicByte)| {
+                let over_bits = |term: &dyn Fn(usize) -> f64| self.bits(index).map(term).sum::<f64>();
+                let scatter = over_bits(&|bit| self.scatter[bit]);
+                Slope {
+                    byte,
+                    z: over_bits(&|bit| self.products[(bit, sample)]) / (scatter * variances[sample]).sqrt(),
+                    lever: over_bits(&|bit| shares[(0, bit)] - shares[(1, bit)]) / (scatter * weight).sqrt(),
+                    is_near: false,
+                }
+            };
+            self.bytes.iter().enumerate().map(slope).collect()
+        };
+        let slopes: Vec<_> = faint::doubtful(finding).into_iter().map(slopes).collect();
+        faint::explain(finding, &slopes);
     }
 }

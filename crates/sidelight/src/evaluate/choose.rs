@@ -179,7 +179,11 @@ fn intermediates(design: &mut Design, run: &Run) -> Result<Vec<Intermediate>> {
     targets
         .into_iter()
         .map(|(target, depth)| {
-            Ok(Intermediate { bytes: design.target(&target, &run.bytes)?, keyless: false, depth })
+            Ok(Intermediate {
+                bytes: design.target(&target, &run.bytes, depth == Some(Model::Hw))?,
+                keyless: false,
+                depth,
+            })
         })
         .collect()
 }

@@ -131,10 +131,10 @@ pub(super) fn coverage(
         count(Extent::Group).map(|groups| format!("{groups} groups of samples")),
         count(Extent::Trace).map(|_| "the trace as a whole".to_owned()),
     ];
-    let unpaired = if count(Extent::Pair).is_some() {
-        "other pairs, and products of three samples or more"
-    } else {
-        "products of two samples or more, where masked shares leak"
+    let unpaired = match count(Extent::Pair) {
+        Some(pairs) if pairs == samples * (samples - 1) / 2 => "products of three samples or more",
+        Some(_) => "other pairs, and products of three samples or more",
+        None => "products of two samples or more, where masked shares leak",
     };
     let size = assurance.detectable_effect.map(|effect| format!("d = {effect:.3}"));
     let dimension = |dimension, covered: String, not_covered: &str| Dimension {
@@ -159,7 +159,7 @@ pub(super) fn coverage(
         ),
         dimension(
             "locations and tuples",
-            listed(places.into_iter().flatten()),
+            places.into_iter().flatten().collect::<Vec<_>>().join("; "),
             &format!("{unpaired}; anything outside these samples"),
         ),
         dimension(

@@ -9,6 +9,8 @@ use crate::{Context, Error, Result};
 
 /// The real capture's noise may hold a sample as extreme as one in this many captures has.
 const RARE_CAPTURE: f64 = 100.0;
+/// Tails that are not normal are fitted to one sample, and get this much more room both above and below it.
+const UNRULY_ROOM: f64 = 7.0;
 /// Chance takes the worst of a pilot's many hypotheses this many standard errors out, at most.
 const BY_CHANCE: f64 = 5.0;
 
@@ -88,7 +90,9 @@ impl Forecast {
     fn power_at(&self, run: &Run, traces: f64, level: f64) -> f64 {
         let (pilot, samples) = (self.pilot_traces as f64, self.samples as f64);
         // With such a tail the largest of n samples grows as (ln n)^(1/β), and this is the growth of its square.
-        let rarity = (RARE_CAPTURE * traces * samples).ln() / (0.5 * pilot * samples).max(3.0).ln();
+        let room = if self.tail_shape < 2.0 { UNRULY_ROOM } else { 1.0 };
+        let rarity =
+            (room * RARE_CAPTURE * traces * samples).ln() / (0.5 / room * pilot * samples).max(3.0).ln();
         let extremes = rarity.max(1.0).powf(2.0 / self.tail_shape);
         let power = |weakest: &Weakest| {
             let uncertain = 1.0 / traces + if weakest.is_estimated { 1.0 / pilot } else { 0.0 };

@@ -3,7 +3,7 @@
 use std::io::BufRead;
 use std::path::Path;
 
-use sidelight_traces::{Batch, Labels, Role, SampleType, read_fields, with_samples};
+use sidelight_traces::{Batch, Field, Labels, Role, SampleType, read_fields, with_samples};
 
 use super::{Run, TestName};
 use crate::{Error, Result};
@@ -45,7 +45,13 @@ impl<R: BufRead> Pipe<R> {
         }
         let schedule = |name: &str| {
             let fields = read_fields(Path::new(name), Role::Labels, None, &mut Vec::new())?;
-            let labels = fields.iter().map(|field| field.labels()).collect::<Result<Vec<_>, _>>()?.concat();
+            // A flat array reads as one row.
+            let upright = |field: Field| if field.rows == 1 { field.transposed() } else { field };
+            let labels = fields
+                .into_iter()
+                .map(|field| upright(field).labels())
+                .collect::<Result<Vec<_>, _>>()?
+                .concat();
             let only = <[Labels; 1]>::try_from(labels).map(|[only]| only);
             only.map_err(|_| sidelight_traces::Error::file(name, "a pipe's labels must be one column"))
         };

@@ -133,7 +133,13 @@ fn public(result: &Evaluation) -> Section<'_> {
         } else {
             region.strongest.explained_by.clone().unwrap_or_default()
         };
-        [region.source.clone(), span(region), cause, p_value(region.strongest.neg_log10_p)]
+        [
+            region.source.clone(),
+            span(region),
+            region.test.to_string(),
+            cause,
+            p_value(region.strongest.neg_log10_p),
+        ]
     };
     let mut samples: Vec<_> = result
         .controls
@@ -150,8 +156,8 @@ fn public(result: &Evaluation) -> Section<'_> {
         plural(samples.len(), "sample"),
         runs(&samples, 4)
     );
-    let table =
-        Table::new(["What", "Samples", "Explained by", "p"]).rows(regions.iter().take(MOST_ROWS).map(row));
+    let table = Table::new(["What", "Samples", "Test", "Explained by", "p"])
+        .rows(regions.iter().take(MOST_ROWS).map(row));
     more_rows(section.paragraph(text).page_only().table(table), regions.len())
 }
 
@@ -191,12 +197,20 @@ fn tests(result: &Evaluation) -> Section<'_> {
             total(|test| test.hypotheses),
             total(|test| test.untestable.len()),
             leaks,
+            total(|test| test.hits.iter().filter(|hit| hit.explained_by.is_some()).count()),
             largest,
         ]
     };
-    let header =
-        ["Source", "Test", "Order", "Variables", "Hypotheses", "Untestable", "Leaks", "Largest statistic"];
-    Section::new("The tests")
-        .page_only()
-        .table(Table::new(header).rows(kinds.into_iter().map(row)))
+    let header = [
+        "Source",
+        "Test",
+        "Order",
+        "Variables",
+        "Hypotheses",
+        "Untestable",
+        "Leaks",
+        "Explained",
+        "Largest statistic",
+    ];
+    Section::new("The tests").page_only().table(Table::new(header).rows(kinds.into_iter().map(row)))
 }

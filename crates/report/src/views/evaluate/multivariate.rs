@@ -48,7 +48,14 @@ fn pairs(result: &Evaluation, test: &Tested) -> Figure {
         leaks().map(|hit| hit.samples[1] as f64).collect::<Vec<_>>(),
         leaks().map(|hit| hit.samples[0] as f64),
     );
-    figure.heat_map(map).all_series(leaks().next().map(|_| marks.colour(Colour::Alarm)))
+    let figure = figure.heat_map(map).all_series(leaks().next().map(|_| marks.colour(Colour::Alarm)));
+    match test.hits.iter().filter(|hit| hit.explained_by.is_some()).count() {
+        0 => figure,
+        explained => figure.caption(format!(
+            "Public data or drift explains {} of the significant pairs, which are left unmarked.",
+            count(explained)
+        )),
+    }
 }
 
 fn groups(test: &Tested) -> Figure {

@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use sidelight::attack::Outcome;
-use sidelight::evaluate::{Correction, Evaluation, Obstacle, Verdict};
+use sidelight::evaluate::{Correction, Evaluation, Obstacle, Region, Verdict};
 
 use crate::number::{count, p_value, percent, plural, real};
 use crate::{Section, Tone};
+
+/// Above this a load that gives the labels' t shows by itself.
+const FAINT_T: f64 = 6.0;
 
 pub(super) fn headline(result: &Evaluation) -> (Tone, String) {
     let scope = &result.scope;
@@ -98,6 +101,18 @@ pub(super) fn summary(result: &Evaluation) -> Section<'_> {
     {
         let text = "The samples depend on public bytes in a way that no load of them explains, as a keyed S-box's output does. \
                     So would a public table that they index: --key or `attack` tells the two apart.";
+        section = section.note(Tone::Caution, text);
+    }
+    let is_faint = |region: &Region| {
+        region.test.is_t_curve()
+            && region.order == 1
+            && region.variable == region.source
+            && region.strongest.statistic.abs() < FAINT_T
+    };
+    let knows_inputs = result.plots.envelopes.iter().any(|envelope| envelope.test.is_control());
+    if knows_inputs && !result.regions.is_empty() && result.regions.iter().all(is_faint) {
+        let text = "The evidence is near the threshold, where a faint load of a fixed plaintext can pass for a leak. \
+                    Twice the traces would tell them apart.";
         section = section.note(Tone::Caution, text);
     }
     let groups = |groups: &sidelight::evaluate::GroupSizes| {
