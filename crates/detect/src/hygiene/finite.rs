@@ -23,10 +23,11 @@ pub struct NonFinite {
 }
 
 /// A set of floats with its non-finite samples replaced.
-pub(crate) struct Patched<'a> {
+pub struct Patched<'a> {
     set: &'a dyn TraceSet,
     /// The least, mean and greatest finite sample.
     fills: BTreeMap<usize, [f64; 3]>,
+    /// What was replaced.
     pub found: NonFinite,
 }
 

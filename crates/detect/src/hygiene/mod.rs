@@ -9,7 +9,7 @@ mod rows;
 pub use alignment::misalignment;
 pub use clipping::clipped_columns;
 pub use finite::NonFinite;
-pub(crate) use finite::Patched;
+pub use finite::Patched;
 pub use fixed::fixed_group;
 pub(crate) use fixed::fixed_inputs;
 pub(crate) use rows::Probes;
