@@ -71,7 +71,7 @@ def check_outputs(options: Mapping[str, Any], inputs: Iterable[str | os.PathLike
 def checked(index: int, batch: Any) -> Mapping[str, Any]:
     """A batch of a list, by name. In a file, a field that does not fit would only be left out."""
     named = _arrays.named_batch(batch)
-    shape = getattr(named.get("traces"), "shape", ()) if isinstance(named, dict) else ()
+    shape: Any = getattr(named.get("traces"), "shape", ()) if isinstance(named, dict) else ()
     for role in ROLES[:3] if len(shape) > 1 and shape[0] > 1 else ():
         if named.get(role) is not None and len(named[role]) != shape[0]:
             raise Error(f"batch {index} has {shape[0]} traces, but {len(named[role])} entries of {role}")
