@@ -9,8 +9,6 @@ use crate::{Batch, Piece, Result, SampleType, TraceSet};
 
 /// A read that would map more than this for a narrow window copies it strip by strip instead.
 const LARGEST_SPAN: usize = 64 << 20;
-/// A matrix up to this size lends windows down to a thirty-second of its width, however much that maps.
-const LARGEST_MAPPED_WHOLE: usize = 2 << 30;
 
 /// How one number is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,8 +136,7 @@ impl TraceSet for Dense {
         let width = samples.len() * element.size();
         let start = rows.start * self.stride + samples.start * element.size();
         let span = &self.bytes[start..start + (rows.len() - 1) * self.stride + width];
-        let narrowest = self.stride / if self.bytes.len() <= LARGEST_MAPPED_WHOLE { 32 } else { 2 };
-        let sparse = span.len() > LARGEST_SPAN && width < narrowest;
+        let sparse = span.len() > LARGEST_SPAN && width < self.stride / 2;
         if !(sparse || element.half || element.is_swapped())
             && let Some(lent) = Batch::lend(element.sample_type, span, shape, self.stride)
         {

@@ -55,8 +55,7 @@ impl Named {
         let words = words(name);
         let mut spans = (1..=words.len())
             .rev()
-            .flat_map(|end| end.saturating_sub(3)..end)
-            .zip((1..=words.len()).rev().flat_map(|end| std::iter::repeat_n(end, end.min(3))));
+            .flat_map(|end| (end.saturating_sub(3)..end).map(move |start| (start, end)));
         spans.find_map(|(start, end)| {
             let word = words[start..end].concat();
             let singular = word.strip_suffix('s').unwrap_or(&word);

@@ -42,8 +42,8 @@ impl Transposed {
         self.traces() * self.samples() * self.sample_type().bytes() > LARGEST_RESIDENT
     }
 
-    /// Notes that some stored rows are read from `along` on, and gives back those that a thread has left.
-    fn enter(&self, stored_rows: Range<usize>, along: usize) {
+    /// Keeps a strip that was read from `along` on for its next piece, and gives back one that a thread has left.
+    fn keep_mapped(&self, stored_rows: Range<usize>, along: usize) {
         let place = (stored_rows, along * self.sample_type().bytes() / LARGEST_FAULT);
         let mut mapped = self.mapped.lock().expect("nothing panics with the lock");
         mapped.retain(|other| *other != place);
@@ -78,10 +78,7 @@ impl TraceSet for Transposed {
         let step = ((16 << 20) / (self.traces() * size) / STRIP).clamp(1, 256) * STRIP;
         for start in samples.clone().step_by(step) {
             let part = start..samples.end.min(start + step);
-            if self.is_large() {
-                self.enter(part.clone(), rows.start);
-            }
-            let stored = self.stored.read(part, rows.clone())?;
+            let stored = self.stored.read(part.clone(), rows.clone())?;
             let sources: Vec<&[u8]> = (0..stored.rows()).map(|row| stored.row_bytes(row)).collect();
             turn(
                 &sources,
@@ -89,6 +86,11 @@ impl TraceSet for Transposed {
                 &mut batch.bytes_mut()[(start - samples.start) * size..],
                 samples.len() * size,
             );
+            match self.is_large() {
+                true if samples.len() <= STRIP => self.keep_mapped(part, rows.start),
+                true => self.stored.release(part),
+                false => {}
+            }
         }
         Ok(batch)
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::{Member, Options, Source, read_fields};
+use crate::formats::zarr;
 use crate::output::PARTIAL;
 use crate::role::Named;
 use crate::{Error, Result, Role};
@@ -82,7 +83,7 @@ fn entries(folder: &Path) -> Result<Vec<Entry>> {
 }
 
 pub(super) fn is_store(folder: &Path) -> bool {
-    [".zarray", ".zgroup", "zarr.json"].iter().any(|name| folder.join(name).is_file())
+    zarr::MARKERS.iter().any(|name| folder.join(name).is_file())
 }
 
 impl Entry {
