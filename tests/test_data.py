@@ -128,9 +128,7 @@ def test_spellings_of_one_word_are_one_class(read, error, tmp_path):
     (tmp_path / "l.txt").write_text("\n".join(["label", *words]), "utf-8")
     found = read("a.npy", "--labels", "l.txt")["labels"]
     assert [word.decode() for word in found] == [spellings[group][0] for group in GROUPS]
-    (tmp_path / "l.txt").write_text(
-        "\n".join(["d\u00e9but", "d\u00e8but", "x", "x"] * 5), "latin-1"
-    )
+    (tmp_path / "l.txt").write_text("\n".join(["d\u00e9but", "d\u00e8but", "x", "x"] * 5), "latin-1")
     assert "save the file as UTF-8" in error("a.npy", "--labels", "l.txt")
 
 

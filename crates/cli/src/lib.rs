@@ -102,7 +102,11 @@ impl Command {
 
 /// Runs a command line, program name first, and gives the exit status. Help and bad flags end the process.
 pub fn main(words: &[OsString]) -> u8 {
-    let Cli { command, mut frame } = Cli::of(words).unwrap_or_else(|error| error.exit());
+    let Cli { command, mut frame } = Cli::of(words).unwrap_or_else(|error| {
+        // clap quotes the word at fault, which may be a file's name that a shell pattern brought in.
+        let printable = words.iter().map(|word| sidelight_report::visible(word.display()).into());
+        Cli::of(&printable.collect::<Vec<_>>()).err().unwrap_or(error).exit()
+    });
     if matches!(command, Command::Demo(_)) {
         frame.report.get_or_insert_with(|| evaluate::DEMO_REPORT.into());
     }

@@ -64,7 +64,7 @@ impl Front for Terminal<'_> {
             _ => {}
         }
         if let Some(path) = report.as_ref().filter(|_| !json) {
-            let _ = writeln!(io::stderr(), "\nReport: {}", path.display());
+            let _ = writeln!(io::stderr(), "\nReport: {}", sidelight_report::visible(path.display()));
         }
         Ok(())
     }
