@@ -1,4 +1,4 @@
-"""Times the readers against the .npy reader, CSV against numpy.loadtxt, and alignment against SciPy."""
+"""Times the readers against the .npy reader, CSV against numpy.loadtxt, alignment against SciPy, and large sets."""
 
 import argparse
 import os
@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 RNG = np.random.default_rng(0)
 SAMPLES = 5000
+CORES = os.cpu_count() or 1
 Traces = NDArray[np.int16]
 
 
@@ -76,9 +77,35 @@ def folder(name: str, traces: Traces, files: int) -> None:
         np.save(f"{name}/trace{index}.npy", part)
 
 
+def cache(path: Path) -> None:
+    """Reads files anew from disk. How a file was written decides its pages' size, and so the cost of mapping it."""
+    for own in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
+        with open(own, "rb", buffering=0) as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while file.read(1 << 24):
+                pass
+
+
+def bare_read(path: Path) -> None:
+    """Has the system copy a file once, into cache, on all cores."""
+    part = path.stat().st_size // CORES // 2**20 + 1
+    parts = "".join(f"dd if={path} bs=1M skip={core * part} count={part} status=none & " for core in range(CORES))
+    subprocess.run(f"{parts} wait", shell=True, stdout=subprocess.DEVNULL, check=True)
+
+
+def bare_open(paths: list[str]) -> None:
+    for path in paths:
+        file = os.open(path, os.O_RDONLY)
+        os.read(file, 1 << 14)
+        os.close(file)
+
+
 def stream(binary: Path, megabytes: int) -> None:
     traces = noise(megabytes * 100, SAMPLES)
     np.save("plain.npy", traces)
+    cache(Path("plain.npy"))
+    print(f"bare read of the .npy: {best_of(partial(bare_read, Path('plain.npy')), 7):.3f} s")
     writers: dict[str, Callable[[str], object]] = {
         "stored.npz": lambda name: np.savez(name, traces=traces),
         "contiguous.h5": lambda name: hdf5(name, traces),
@@ -93,15 +120,21 @@ def stream(binary: Path, megabytes: int) -> None:
         "chunked-by-rows.h5": lambda name: hdf5(name, traces, (100, SAMPLES)),
         "chunked-by-h5py.h5": lambda name: hdf5(name, traces, True),
         "chunked.zarr": lambda name: zarr.create_array(name, data=traces, chunks=(1000, SAMPLES), compressors=None),
+        "chunked-by-zarr.zarr": lambda name: zarr.create_array(name, data=traces, compressors=None),
         "fortran.npy": lambda name: np.save(name, np.asfortranarray(traces)),
         "file-a-trace": lambda name: folder(name, traces, len(traces)),
     }
     for name, write in writers.items():
         with tempfile.TemporaryDirectory(dir=".") as own:
             write(path := f"{own}/{name}")
+            if name != "file-a-trace":
+                cache(Path(path))
             flags = ["--dtype", "int16", "--length", str(SAMPLES)] if name == "raw.bin" else []
-            plain, other = (best_of(partial(t_test, binary, *file)) for file in [["plain.npy"], [path, *flags]])
+            plain, other = (best_of(partial(t_test, binary, *file), 5) for file in [["plain.npy"], [path, *flags]])
             peak = t_test(binary, path, *flags)
+            if name == "file-a-trace":
+                bare = best_of(partial(bare_open, [entry.path for entry in os.scandir(path)]))
+                print(f"bare open and read of each file, shared among the cores: {bare / CORES:.3f} s")
         print(f"{name:20} {other:6.3f} s, .npy {plain:6.3f} s: {plain / other:4.0%} of its speed, {peak:.0f} MB")
 
 
@@ -157,8 +190,33 @@ def memory(binary: Path, megabytes: int) -> None:
             print(f"{megabytes} MB, {order} order {flags}: {time.perf_counter() - start:.1f} s, peak {peak:.0f} MB")
 
 
+def scale(binary: Path, megabytes: int) -> None:
+    """Whole jobs on three large sets and on a tenth of each, with the heap capped at 3 GB. 20,000 MB is full size."""
+    jobs = {
+        "info": "info set.npy",
+        "evaluate": "evaluate set.npy --key none --plaintext none --ciphertext none",
+        "attack": "attack set.npy",
+        "convert": "convert set.npy -o copy.npy",
+    }
+    for traces, samples in [(10**7, 200), (2000, 10**6), (2 * 10**6, SAMPLES)]:
+        for share in [megabytes / 200_000, megabytes / 20_000]:
+            rows, columns = (round(traces * share), samples) if traces > samples else (traces, round(samples * share))
+            simulate = f"simulate --traces {rows} --samples {columns} --bits 12 -o set.npy"
+            print(f"{rows} x {columns} int16")
+            for name, job in {"simulate": simulate, **jobs}.items():
+                command = ["time", "-f", "%e %U %S %M", "prlimit", "--data=3000000000", str(binary), *job.split()]
+                done = subprocess.run(command, capture_output=True, check=True)
+                wall, user, system, peak = map(float, done.stderr.split()[-4:])
+                print(
+                    f"  {name:9} {wall:6.2f} s, {user + system:6.2f} s of processor time, {peak / 1000:5.0f} MB",
+                    flush=True,
+                )
+            for path in Path().iterdir():
+                path.unlink()
+
+
 def main() -> None:
-    jobs = {job.__name__: job for job in [stream, text, align, memory]}
+    jobs = {job.__name__: job for job in [stream, text, align, memory, scale]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--binary", type=Path, default=Path(__file__).parent.parent / "target/release/sidelight")
