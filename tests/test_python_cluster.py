@@ -68,12 +68,6 @@ def lazily(files, whole, name, victim=None):
     return da.concatenate([da.from_delayed(part, shape, dtype) for part in parts])
 
 
-def primed(accumulator, whole, role="labels"):
-    """The first batch decides how a statistic is rounded. After the same one, only equal sums give equal bits."""
-    accumulator.update(whole["traces"][:10], whole[role][:10])
-    return accumulator
-
-
 def assert_same(found, expected):
     assert (found.verdict, found.traces) == (expected.verdict, expected.traces)
     assert [test.leaks for test in found.tests] == [test.leaks for test in expected.tests]
@@ -112,10 +106,10 @@ def test_two_captures_as_the_groups(client, files, whole):
     [(lambda: sl.TTest(1), "labels"), (lambda: sl.SNR(2), "labels"), (lambda: sl.CPA(byte=0), "plaintext")],
 )
 def test_integer_sums_are_exact(client, files, whole, make, role):
-    alone, from_array, from_files = (primed(make(), whole, role) for _ in range(3))
-    alone.update(whole["traces"][10:], whole[role][10:])
-    from_array.update(lazily(files, whole, "traces")[10:], lazily(files, whole, role)[10:])
-    from_files.update(sl.open(files, rows=(10, None)), client=client)
+    alone, from_array, from_files = (make() for _ in range(3))
+    alone.update(whole["traces"], whole[role])
+    from_array.update(lazily(files, whole, "traces"), lazily(files, whole, role))
+    from_files.update(sl.open(files), client=client)
     for spread in (from_array, from_files):
         assert spread.traces == ROWS
         np.testing.assert_array_equal(spread.statistic(), alone.statistic())
@@ -194,10 +188,10 @@ def test_search_trials_are_shared(client):
 
 
 def test_a_worker_killed_midway_loses_and_repeats_nothing(client, files, whole):
-    alone, spread, victim = primed(sl.TTest(1), whole), primed(sl.TTest(1), whole), files.parent / uuid.uuid4().hex
-    alone.update(whole["traces"][10:], whole["labels"][10:])
+    alone, spread, victim = sl.TTest(1), sl.TTest(1), files.parent / uuid.uuid4().hex
+    alone.update(whole["traces"], whole["labels"])
     workers = set(client.run(os.getpid).values())
-    spread.update(lazily(files, whole, "traces", victim)[10:], whole["labels"][10:])
+    spread.update(lazily(files, whole, "traces", victim), whole["labels"])
     assert int(victim.read_text()) in workers and spread.traces == ROWS
     np.testing.assert_array_equal(spread.statistic(), alone.statistic())
 

@@ -6,9 +6,8 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use ndarray::ArrayView2;
 use rayon::prelude::*;
-use sidelight_traces::{Batch, Result, Sample, SampleType, with_samples};
+use sidelight_traces::{Batch, Result, SampleType};
 
 use crate::sums::saved;
 use crate::sweep::{BLOCK_BYTES, LONGEST_BLOCK, NARROWEST, STRIP_BYTES, even_parts, keep_freed_memory};
@@ -135,13 +134,12 @@ impl RunningSums {
     }
 
     fn add_words(&mut self, words: &[u64], labels: &[Vec<u32>]) {
-        fn view<'a, T: Sample>(_: ArrayView2<T>, words: &'a [u64], shape: (usize, usize)) -> Batch<'a> {
-            ArrayView2::<T>::from_shape(shape, bytemuck::cast_slice(words))
-                .expect("the rows were gathered")
-                .into()
+        let (shape, row_bytes) = ((labels[0].len(), self.columns), self.columns * self.sample_type.bytes());
+        if shape.0 == 0 {
+            return;
         }
-        let (like, shape) = (Batch::zeros(self.sample_type, 0, 0), (labels[0].len(), self.columns));
-        let batch = with_samples!(&like, like => view(like.view(), words, shape));
+        let batch = Batch::lend(self.sample_type, bytemuck::cast_slice(words), shape, row_bytes)
+            .expect("the rows were gathered");
         self.add(&batch, &|variable, rows| labels[variable][rows].to_vec());
     }
 

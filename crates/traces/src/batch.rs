@@ -68,7 +68,7 @@ macro_rules! sample_types {
             }
 
             /// Views native samples in place, if they are aligned. Rows start `stride` bytes apart.
-            pub(crate) fn lend(
+            pub fn lend(
                 sample_type: SampleType,
                 bytes: &[u8],
                 shape: (usize, usize),

@@ -1,7 +1,7 @@
 //! Small batches, gathered until they are worth a pass and can be screened together.
 
-use ndarray::{Array2, ArrayView2, CowArray, Ix2};
-use sidelight_traces::{Batch, Capture, Labels, Pipeline, Sample, SampleAxis, SampleType, with_samples};
+use ndarray::Array2;
+use sidelight_traces::{Batch, Capture, Labels, Pipeline, SampleAxis, SampleType};
 
 use crate::Result;
 
@@ -107,15 +107,10 @@ impl Waiting {
 
     /// All that is waiting, which then waits no more.
     pub fn take(&mut self) -> Capture<'_> {
-        fn view<'a, T: Sample>(_: CowArray<T, Ix2>, shape: (usize, usize), words: &'a [u64]) -> Batch<'a> {
-            ArrayView2::<T>::from_shape(shape, bytemuck::cast_slice(words))
-                .expect("the rows were copied")
-                .into()
-        }
         let Layout { sample_type, samples, axis, steps, texts, .. } = self.layout.clone();
         let rows = std::mem::take(&mut self.rows);
-        let batch =
-            with_samples!(Batch::zeros(sample_type, 0, 0), like => view(like, (rows, samples), &self.words));
+        let (bytes, stride) = (bytemuck::cast_slice(&self.words), self.layout.row_bytes());
+        let batch = Batch::lend(sample_type, bytes, (rows, samples), stride).expect("the rows were copied");
         let [plaintext, ciphertext] = [0, 1].map(|side| {
             Array2::from_shape_vec((rows, texts[side]?), std::mem::take(&mut self.texts[side])).ok()
         });
