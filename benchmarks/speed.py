@@ -117,7 +117,8 @@ class Bench:
                 for way, rows in [("accumulator", count), ("batches", BATCH_ROWS)]:
                     job = partial(accumulate, work, in_batches(part, labels, rows))
                     timers[way, kind] = partial(timed, job, samples / columns)
-            if work is WORK["t1"]:
+            # Traces that fit a cache say nothing of the memory's speed.
+            if work is WORK["t1"] and traces.size > 10**8:
                 jobs["memory"] = partial(read, traces)
             timers["rust", kind] = partial(self.rust[kind], words)
             timers |= {(way, kind): partial(timed, job) for way, job in jobs.items()}
