@@ -132,9 +132,9 @@ where
         let mut add = |mut sums: ArrayViewMut2<f64>, factors: &[Array2<F>], rows: usize| {
             let [left, right] = [0, factors.len() - 1].map(|side| factors[side].slice(s![..rows, ..]));
             for [ours, theirs] in &panels {
- let (left, right) = (left.slice(s![.., ours.clone()]), right.slice(s![.., theirs.clone()]));
- let panel = s![ours.clone(), theirs.clone()];
- product(scratch.slice_mut(panel), false, left.t(), right);
+                let (left, right) = (left.slice(s![.., ours.clone()]), right.slice(s![.., theirs.clone()]));
+                let panel = s![ours.clone(), theirs.clone()];
+                product(scratch.slice_mut(panel), false, left.t(), right);
                 sums.slice_mut(panel).zip_mut_with(&scratch.slice(panel), |sum, term| *sum += term.as_());
             }
         };
@@ -146,8 +146,8 @@ where
                 let even_depth = run.len().div_ceil(run.len().div_ceil(depth));
                 for picked in grouping.order()[run].chunks(even_depth) {
                     for ((factor, batch), window) in factors.iter_mut().zip(&batches).zip(sides) {
-                        let [centre, scale] = [request.centre, request.scale].map(|all| &all[window.clone()]);
-                        with_samples!(batch, values => standardise(values.view(), picked, centre, scale, factor));
+                        let to = [request.centre, request.scale].map(|all| &all[window.clone()]);
+                        with_samples!(batch, values => standardise(values.view(), picked, to, factor));
                     }
                     add(state.sums.index_axis_mut(Axis(0), class), &factors, picked.len());
                     if request.squares {
@@ -177,8 +177,7 @@ where
 fn standardise<T: Sample, F: NdFloat>(
     values: ArrayView2<T>,
     rows: &[u16],
-    centre: &[f64],
-    scale: &[f64],
+    [centre, scale]: [&[f64]; 2],
     out: &mut Array2<F>,
 ) where
     f64: AsPrimitive<F>,

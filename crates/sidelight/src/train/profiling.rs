@@ -120,7 +120,7 @@ impl<'a> Known<'a> {
                 "samples hidden because they leak public data: {} ({} in all). Under one profiling key, a network that \
                  learned them would find that key in any device; --keep-public keeps them",
                 listed(samples.iter().map(|&sample| usable.capture.axis.position(sample))),
- samples.len(),
+                samples.len(),
             ));
         }
         if samples.len() == self.rows.samples() {
