@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, Axis};
 use rayon::prelude::*;
-use sidelight_kernels::{ClassSums, spans};
+use sidelight_kernels::{ClassSums, Strip, spans};
 
 use crate::layout::Layout;
 use crate::methods::{Anova, Moment};
@@ -13,8 +13,8 @@ use crate::{Level, Points, Role, Test, Tile, Variable};
 
 /// Orders × columns: the moment test's statistic for two groups, or else the field's classic one.
 /// `None` if a group has no traces.
-pub fn moment_statistics(strips: &[ClassSums], orders: usize, classic: bool) -> Option<Array2<f64>> {
-    let groups = variables(&strips[0]).swap_remove(0);
+pub fn moment_statistics(strips: &[Strip], orders: usize, classic: bool) -> Option<Array2<f64>> {
+    let groups = variables(strips[0].1).swap_remove(0);
     let test =
         |order| Some(Box::new(Moment::new(groups.clone(), order)?.with_classic(classic)) as Box<dyn Test>);
     let tests: Vec<_> = (1..=orders).map(test).collect::<Option<_>>()?;
@@ -22,9 +22,9 @@ pub fn moment_statistics(strips: &[ClassSums], orders: usize, classic: bool) -> 
 }
 
 /// Variables × columns: the signal-to-noise ratio, or NaN for a variable that has traces in one class only.
-pub fn signal_to_noise(strips: &[ClassSums]) -> Array2<f64> {
+pub fn signal_to_noise(strips: &[Strip]) -> Array2<f64> {
     let test = |variable| Box::new(Anova::of_any(variable, 1)) as Box<dyn Test>;
-    let tests: Vec<_> = variables(&strips[0]).into_iter().map(test).collect();
+    let tests: Vec<_> = variables(strips[0].1).into_iter().map(test).collect();
     let mut ratios = curves(strips, &tests, |points| points.statistic);
     for (mut row, test) in ratios.outer_iter_mut().zip(&tests) {
         row *= Anova::snr(test.variable(), 1.0);
@@ -43,14 +43,14 @@ fn variables(sums: &ClassSums) -> Vec<Variable> {
 }
 
 fn curves(
-    strips: &[ClassSums],
+    strips: &[Strip],
     tests: &[Box<dyn Test>],
     curve: impl Fn(Points) -> Vec<f64> + Sync,
 ) -> Array2<f64> {
     let layout = Layout::new(tests, &tests[0].variable().partition.population);
-    let mut curves = Array2::zeros((tests.len(), strips.iter().map(ClassSums::columns).sum()));
+    let mut curves = Array2::zeros((tests.len(), strips[strips.len() - 1].0.end));
     let (mut tiles, mut rest) = (Vec::new(), curves.view_mut());
-    for strip in strips {
+    for &(_, strip) in strips {
         for columns in spans(0..strip.columns(), layout.tile_width()) {
             let part;
             (part, rest) = rest.split_at(Axis(1), columns.len());

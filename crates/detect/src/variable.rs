@@ -31,22 +31,10 @@ impl Partition {
         } else {
             Codes::Words(codes.collect())
         };
-        // Four interleaved counts, since with few classes each increment would wait for the one before.
-        let mut counts = vec![[0u64; 4]; classes];
-        let mut count =
-            |(row, (code, &kept)): (usize, (usize, &bool))| counts[code][row % 4] += u64::from(kept);
-        match &codes {
-            Codes::Bytes(codes) => {
-                codes.iter().map(|&code| code.into()).zip(population.iter()).enumerate().for_each(&mut count)
-            }
-            Codes::Words(codes) => codes
-                .iter()
-                .map(|&code| code as usize)
-                .zip(population.iter())
-                .enumerate()
-                .for_each(&mut count),
-        }
-        let counts = counts.iter().map(|parts| parts.iter().sum::<u64>() as f64).collect();
+        let counts = match &codes {
+            Codes::Bytes(codes) => count(classes, codes, population),
+            Codes::Words(codes) => count(classes, codes, population),
+        };
         Arc::new(Self { codes, population: population.clone(), counts })
     }
 
@@ -68,6 +56,21 @@ impl Partition {
             }
         }
     }
+}
+
+/// The kept rows with each code.
+fn count<T: Copy + Into<u32>>(classes: usize, codes: &[T], kept: &[bool]) -> Vec<f64> {
+    // Interleaved counts, since with few classes each increment would wait for the one before.
+    let mut counts = vec![[0u64; 4]; classes];
+    let mut add = |codes: &[T], kept: &[bool]| {
+        for (part, (&code, &kept)) in codes.iter().zip(kept).enumerate() {
+            counts[code.into() as usize][part] += u64::from(kept);
+        }
+    };
+    let ((codes, last_codes), (kept, last_kept)) = (codes.as_chunks::<4>(), kept.as_chunks::<4>());
+    codes.iter().zip(kept).for_each(|(codes, kept)| add(codes, kept));
+    add(last_codes, last_kept);
+    counts.iter().map(|parts| parts.iter().sum::<u64>() as f64).collect()
 }
 
 /// What it would mean if the samples depended on a variable.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use crate::spans;
+use crate::spans::even_spans;
 
 /// Up to this many classes, a pass for each is faster than a table.
 const FEW: usize = 4;
@@ -34,15 +34,10 @@ pub struct Grouping {
     classes: usize,
     /// Each class that has rows, with the end of its run in `order`.
     runs: Vec<(u32, u16)>,
-    /// The rows of each class, and then those left out, in each of the parts that [`parts`] gives.
+    /// The rows of each class, and then those left out, in each segment.
     counts: Vec<Vec<u16>>,
     order: OnceLock<Vec<u16>>,
     segments: OnceLock<Vec<Segment>>,
-}
-
-/// Rows in even parts, none longer than a segment may be.
-fn parts(rows: usize) -> impl Iterator<Item = Range<usize>> {
-    spans(0..rows, rows.div_ceil(rows.div_ceil(LONGEST_SEGMENT).max(1)))
 }
 
 impl Grouping {
@@ -68,7 +63,7 @@ impl Grouping {
             }
             counts
         };
-        let counts: Vec<_> = parts(labels.len()).map(count).collect();
+        let counts: Vec<_> = even_spans(0..labels.len(), LONGEST_SEGMENT).map(count).collect();
         let (mut runs, mut end) = (Vec::new(), 0);
         for class in 0..classes {
             let count: u16 = counts.iter().map(|counts| counts[class]).sum();
@@ -135,7 +130,9 @@ impl Grouping {
             groups.truncate(kept);
             Segment { rows, groups, classes }
         };
-        self.segments.get_or_init(|| parts(self.labels.len()).zip(&self.counts).map(segment).collect())
+        self.segments.get_or_init(|| {
+            even_spans(0..self.labels.len(), LONGEST_SEGMENT).zip(&self.counts).map(segment).collect()
+        })
     }
 
     /// Each class that has rows, and where they stand in [`Self::order`].

@@ -8,6 +8,7 @@ pub mod linalg;
 mod prefetch;
 mod products;
 mod running;
+mod spans;
 mod sums;
 mod sweep;
 
@@ -16,6 +17,7 @@ pub use histograms::{Bins, Histograms};
 pub use isa::{InstructionSet, vectorized};
 pub use prefetch::prefetch;
 pub use products::{CrossProducts, Processor, ProductRequest};
-pub use running::{Labels, RunningSums};
+pub use running::{Labels, RunningSums, Strip};
+pub use spans::spans;
 pub use sums::{ClassSums, Shape};
-pub use sweep::{Sweep, read_in_parallel, spans, sweep};
+pub use sweep::{Sweep, read_in_parallel, sweep};

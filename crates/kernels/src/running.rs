@@ -9,9 +9,12 @@ use std::sync::Mutex;
 use rayon::prelude::*;
 use sidelight_traces::{Batch, Result, SampleType};
 
+use crate::spans::{even_spans, even_strips, spans};
 use crate::sums::saved;
-use crate::sweep::{BLOCK_BYTES, LONGEST_BLOCK, NARROWEST, STRIP_BYTES, even_parts, keep_freed_memory};
-use crate::{ClassSums, Grouping, Shape, spans};
+use crate::sweep::{
+    LARGE_STATE, are_copies_cheap, at_least_a_block, keep_freed_memory, rows_for_classes, widest_strip,
+};
+use crate::{ClassSums, Grouping, Shape};
 
 /// With fewer samples than this, waking another thread costs more than it saves.
 const FEWEST_SHARED: usize = 1 << 16;
@@ -22,6 +25,9 @@ const GATHERED_BYTES: usize = 256 << 20;
 
 /// Gives one variable's classes for some rows of a batch. A label past the classes leaves its row out.
 pub type Labels<'a> = &'a (dyn Fn(usize, Range<usize>) -> Vec<u32> + Sync);
+
+/// Some neighbouring columns, with their sums.
+pub type Strip<'a> = (Range<usize>, &'a ClassSums);
 
 /// [`ClassSums`] for a caller who has the batches, as a capture loop does.
 #[derive(Clone)]
@@ -106,19 +112,23 @@ impl RunningSums {
         self.add_words(&other.gathered, &other.gathered_labels);
     }
 
-    /// The sums of all rows so far, in strips of neighbouring columns.
-    pub fn strips(&mut self) -> &[ClassSums] {
+    /// The sums of all rows so far.
+    pub fn strips(&mut self) -> Vec<Strip<'_>> {
+        with_columns(self.settled()).map(|(columns, sums)| (columns, &*sums)).collect()
+    }
+
+    fn settled(&mut self) -> &mut [ClassSums] {
         self.add_gathered();
         for copy in self.copies.split_off(1) {
             merge_strips(&mut self.copies[0], &copy);
         }
         self.copies[0].par_iter_mut().for_each(ClassSums::recentre);
-        &self.copies[0]
+        &mut self.copies[0]
     }
 
     /// The same bytes as [`ClassSums::to_bytes`] gives.
     pub fn to_bytes(&mut self) -> Vec<u8> {
-        saved::save(self.strips())
+        saved::save(self.settled())
     }
 
     /// The opposite of [`Self::to_bytes`].
@@ -148,13 +158,16 @@ impl RunningSums {
         let is_shared = rows * self.columns * self.shapes.len() >= FEWEST_SHARED;
         let threads = if is_shared { rayon::current_num_threads() } else { 1 };
         let by_rows = self.copies[0].len() == 1
-            || rows * sample_bytes >= 16 * threads * bytes_per_column(self.sample_type, &self.shapes);
+            || are_copies_cheap(
+                rows * sample_bytes,
+                bytes_per_column(self.sample_type, &self.shapes),
+                threads,
+            );
         let shapes = &self.shapes;
         let grouping =
             |variable: usize, rows| Grouping::new(shapes[variable].classes, &labels(variable, rows));
         let classes = shapes.iter().map(|shape| shape.classes).max().unwrap_or(1);
-        let block_rows = (classes * 32).clamp(256, LONGEST_BLOCK);
-        let block_rows = block_rows.max(BLOCK_BYTES / (self.columns * sample_bytes)).min(Grouping::MAX_ROWS);
+        let block_rows = at_least_a_block(rows_for_classes(classes), self.columns * sample_bytes);
         if by_rows {
             let parts = spans(0..rows, rows.div_ceil(threads));
             while self.copies.len() < parts.clone().count() {
@@ -184,12 +197,14 @@ fn bytes_per_column(sample_type: SampleType, shapes: &[Shape]) -> usize {
     shapes.iter().map(|shape| shape.bytes_per_column(sample_type, 0)).sum()
 }
 
-/// Their number is near a power of two, to share out evenly, and does not depend on the threads, so that any two merge.
+/// Their number does not depend on the threads, so that any two merge.
 fn strips(sample_type: SampleType, columns: usize, shapes: &[Shape]) -> Vec<ClassSums> {
     keep_freed_memory();
-    let widest = (STRIP_BYTES / bytes_per_column(sample_type, shapes)).max(4 * NARROWEST);
-    let width = columns.div_ceil(columns.div_ceil(widest).next_power_of_two()).next_multiple_of(NARROWEST);
-    let parts: Vec<_> = even_parts(0..columns, width).collect();
+    let state_bytes = bytes_per_column(sample_type, shapes);
+    let (widest, is_large) = (widest_strip(state_bytes), state_bytes * columns > LARGE_STATE);
+    // A power of two shares out evenly.
+    let count = columns.div_ceil(widest).next_power_of_two().max(1 + usize::from(is_large));
+    let parts: Vec<_> = even_strips(0..columns, widest, count).collect();
     parts.into_par_iter().map(|part| ClassSums::new(sample_type, part.len(), shapes)).collect()
 }
 
@@ -202,10 +217,6 @@ fn with_columns(strips: &mut [ClassSums]) -> impl Iterator<Item = (Range<usize>,
 
 fn merge_strips(ours: &mut [ClassSums], theirs: &[ClassSums]) {
     ours.par_iter_mut().zip(theirs).for_each(|(ours, theirs)| ours.merge(theirs));
-}
-
-fn even_spans(rows: Range<usize>, longest: usize) -> impl Iterator<Item = Range<usize>> {
-    spans(rows.clone(), rows.len().div_ceil(rows.len().div_ceil(longest).max(1)))
 }
 
 /// Shares out jobs with the caller at work too. A caller outside the pool would otherwise sleep

@@ -10,26 +10,27 @@ use rayon::prelude::*;
 use sidelight_traces::{Batch, Error, Result, Sample, TraceSet, with_samples};
 
 use crate::Grouping;
+use crate::spans::{NARROWEST, even_spans, even_strips, spans};
 
 /// The most of a set that is mapped or buffered at once.
 const RESIDENT_BYTES: usize = 256 << 20;
 /// A block that is large enough to make per-block work negligible.
-pub(crate) const BLOCK_BYTES: usize = 4 << 20;
+const BLOCK_BYTES: usize = 4 << 20;
 /// The rows that give each of 256 classes a few steps of a kernel.
-pub(crate) const LONGEST_BLOCK: usize = 8192;
-/// The state of one strip, sized to stay in cache.
-pub(crate) const STRIP_BYTES: usize = 1 << 20;
+const LONGEST_BLOCK: usize = 8192;
+/// A larger state does not stay in the nearer caches.
+pub(crate) const LARGE_STATE: usize = 1 << 20;
+/// The state of one strip, sized to stay in the last cache. Narrower strips read memory more slowly.
+const STRIP_BYTES: usize = 4 << 20;
 /// The rows that are prepared at once for a set that is read in strips.
 const STRETCH: usize = 1 << 18;
-/// Windows and strips start at multiples of this.
-pub(crate) const NARROWEST: usize = 32;
 
 /// A computation over a trace set in which columns do not depend on each other.
 pub trait Sweep: Sync {
     /// The accumulators for some columns.
     type State: Send;
     /// What all columns of a block of rows share, such as its [`Grouping`]s.
-    type Block: Sync;
+    type Block: Send + Sync;
     /// What is kept of some columns.
     type Output: Send;
 
@@ -67,33 +68,44 @@ pub fn sweep<J: Sweep>(
             "this needs {needed} MB of memory at least: raise --memory, or ask for fewer classes or orders"
         )));
     }
-    let fits_each_thread = state_bytes * NARROWEST * threads <= state_budget;
-    let lends =
-        |rows| Result::Ok(with_samples!(set.read(0..rows, 0..columns.min(1))?, values => values.is_view()));
+    let down_strips = |set: &dyn TraceSet, widest| {
+        let pass = |window| Pass { set, job, window, block_rows: LONGEST_BLOCK, advance }.down_strips(widest);
+        let windows = even_strips(0..columns, state_budget / state_bytes, 1).map(pass);
+        Ok(windows.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    };
     let strip = set.piece(0, 0).and_then(|piece| piece.samples).filter(|&strip| strip * threads <= columns);
     if let Some(strip) = strip.filter(|_| rows > 0) {
-        let widest = strip.min(STRIP_BYTES / state_bytes);
-        let pass = |window| Pass { set, job, window, block_rows: LONGEST_BLOCK, advance }.down_strips(widest);
-        let windows = even_parts(0..columns, state_budget / state_bytes).map(pass);
-        return Ok(windows.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
+        return down_strips(set, strip.min(widest_strip(state_bytes)));
     }
-    // A set that computes its samples is best read by whole rows, and a small state costs nothing to merge.
-    let is_large = state_bytes * columns > STRIP_BYTES && rows > 0 && lends(1)?;
-    let by_rows = rows * sample_bytes >= if is_large { 256 } else { 32 } * state_bytes && fits_each_thread;
-    let block_rows =
-        if by_rows { (job.classes() * 32).clamp(256, LONGEST_BLOCK) } else { LONGEST_BLOCK }.min(rows.max(1));
+    let lends =
+        |rows| Result::Ok(with_samples!(set.read(0..rows, 0..columns.min(1))?, values => values.is_view()));
+
+    let by_rows = are_copies_cheap(rows * sample_bytes, state_bytes, threads)
+        && state_bytes * NARROWEST * threads <= state_budget;
+    let block_rows = if by_rows { rows_for_classes(job.classes()) } else { LONGEST_BLOCK }.min(rows.max(1));
+    // A set that computes its samples is best read by whole rows.
+    let prefers_strips = !by_rows && state_bytes * columns > LARGE_STATE && rows > 0 && lends(1)?;
+    // With all rows at hand each strip is finished before the next starts, and the wide state is never made.
+    if prefers_strips
+        && rows <= Grouping::MAX_ROWS
+        && let Some(whole) = lent_whole(set, memory)?
+    {
+        let outputs = down_strips(&whole, widest_strip(state_bytes));
+        set.release(0..rows);
+        return outputs;
+    }
     // Narrow windows of long blocks keep the state in cache, but a mapped file would have to copy them or map all of itself.
-    let is_narrow = !by_rows && is_large && job.classes() > 16 && lends(block_rows)?;
+    let is_narrow = prefers_strips && job.classes() > 16 && lends(block_rows)?;
     let (copies, fewest_rows) = (
         if by_rows { threads } else { 1 },
         if is_narrow { block_rows } else { job.classes().clamp(16, 256).min(block_rows) * threads },
     );
     let widest = (state_budget / (state_bytes * copies)).min(resident / (fewest_rows.max(1) * sample_bytes));
     let mut outputs = Vec::new();
-    for window in even_parts(0..columns, widest) {
+    for window in even_strips(0..columns, widest, 1) {
         let row_bytes = window.len() * sample_bytes;
         let most_rows = (resident / copies / row_bytes).clamp(1, Grouping::MAX_ROWS);
-        let block_rows = block_rows.max(BLOCK_BYTES / row_bytes);
+        let block_rows = at_least_a_block(block_rows, row_bytes);
         let advised =
             set.piece(0, window.start).map(|piece| piece.rows).filter(|&rows| rows <= 4 * block_rows);
         let block_rows = block_rows.max(advised.unwrap_or(0)).min(most_rows);
@@ -101,10 +113,41 @@ pub fn sweep<J: Sweep>(
         if by_rows {
             outputs.push(pass.by_rows(threads)?);
         } else {
-            outputs.extend(pass.by_strips((STRIP_BYTES / state_bytes).max(4 * NARROWEST), threads)?);
+            outputs.extend(pass.by_strips(widest_strip(state_bytes))?);
         }
     }
     Ok(outputs)
+}
+
+/// Whether each thread may have a state of its own, going by the size of one column's samples and state.
+pub(crate) fn are_copies_cheap(column_bytes: usize, state_bytes: usize, threads: usize) -> bool {
+    column_bytes >= 16 * threads * state_bytes
+}
+
+/// The rows that give each class a few steps of a kernel.
+pub(crate) fn rows_for_classes(classes: usize) -> usize {
+    (classes * 32).clamp(256, LONGEST_BLOCK)
+}
+
+/// More rows, if these are too short to make a block.
+pub(crate) fn at_least_a_block(rows: usize, row_bytes: usize) -> usize {
+    rows.max(BLOCK_BYTES / row_bytes).min(Grouping::MAX_ROWS)
+}
+
+/// The columns in a strip whose state takes so many bytes a column.
+pub(crate) fn widest_strip(state_bytes: usize) -> usize {
+    (STRIP_BYTES / state_bytes).max(4 * NARROWEST)
+}
+
+/// All of a set, if that takes no copy and spans at most `memory` bytes.
+fn lent_whole(set: &dyn TraceSet, memory: usize) -> Result<Option<Batch<'_>>> {
+    let (rows, columns) = (set.traces(), set.samples());
+    // Rows that are mostly gaps, as a narrow window of a file has, would be copied.
+    let stride = with_samples!(set.read(0..rows.min(2), 0..columns)?, values => {
+        Some(values.strides()[0].unsigned_abs()).filter(|&stride| values.is_view() && stride < 2 * columns)
+    });
+    let fits = stride.is_some_and(|stride| rows * stride * set.sample_type().bytes() <= memory);
+    (fits && set.piece(0, 0).is_none()).then(|| set.read(0..rows, 0..columns)).transpose()
 }
 
 /// Lets one strip's state reuse the pages of the last. glibc hands freed memory back to the system at once, and fresh
@@ -112,18 +155,6 @@ pub fn sweep<J: Sweep>(
 pub(crate) fn keep_freed_memory() {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20))));
-}
-
-/// Cuts columns into nearly equal parts of at most `widest`, rounded to whole chunks.
-pub(crate) fn even_parts(columns: Range<usize>, widest: usize) -> impl Iterator<Item = Range<usize>> {
-    let parts = columns.len().div_ceil((widest / NARROWEST).max(1) * NARROWEST).max(1);
-    spans(columns.clone(), columns.len().div_ceil(parts).next_multiple_of(NARROWEST))
-}
-
-/// Cuts a range into pieces of `length`, the last one shorter.
-pub fn spans(range: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    let (end, length) = (range.end, length.max(1));
-    range.step_by(length).map(move |start| start..end.min(start + length))
 }
 
 struct Pass<'a, J> {
@@ -151,16 +182,20 @@ impl<J: Sweep> Pass<'_, J> {
         })
     }
 
-    /// For a set that is stored by columns: each thread reads its own strips, far down at a time.
+    /// Strips for the threads to share, each with room for its state.
+    fn strips(&self, widest: usize) -> Vec<(Range<usize>, Option<J::State>)> {
+        let strips = even_strips(self.window.clone(), widest, rayon::current_num_threads());
+        strips.map(|columns| (columns, None)).collect()
+    }
+
+    /// Each thread reads its own strips, far down at a time.
     fn down_strips(&self, widest: usize) -> Result<Vec<J::Output>> {
         let all_rows = self.set.traces();
-        let mut strips: Vec<_> =
-            even_parts(self.window.clone(), widest).map(|columns| (columns, None)).collect();
-        let mut outputs = Vec::new();
+        let (mut strips, mut outputs) = (self.strips(widest), Vec::new());
         for stretch in spans(0..all_rows, STRETCH) {
             let pieces: Vec<_> = self.pieces(stretch.clone()).collect();
-            let blocks: Vec<_> = pieces.iter().map(|rows| self.job.prepare(rows.clone())).collect();
-            let strips = strips.par_iter_mut().map(|(columns, held)| {
+            let blocks: Vec<_> = pieces.par_iter().map(|rows| self.job.prepare(rows.clone())).collect();
+            let strips = strips.par_iter_mut().with_max_len(1).map(|(columns, held)| {
                 let state = held.get_or_insert_with(|| self.job.start(columns.clone()));
                 for (rows, block) in pieces.iter().zip(&blocks) {
                     self.job.update(state, block, &self.set.read(rows.clone(), columns.clone())?);
@@ -196,13 +231,10 @@ impl<J: Sweep> Pass<'_, J> {
     }
 
     /// A strip's state is made at its first block and finished at its last, so with a single block it never leaves the cache.
-    fn by_strips(&self, widest: usize, threads: usize) -> Result<Vec<J::Output>> {
+    fn by_strips(&self, widest: usize) -> Result<Vec<J::Output>> {
         let (all_rows, first) = (self.set.traces(), self.window.start);
-        let widest = widest.min(self.window.len().div_ceil(threads).next_multiple_of(NARROWEST));
-        let mut strips: Vec<_> =
-            even_parts(self.window.clone(), widest).map(|columns| (columns, None)).collect();
-        let mut outputs = Vec::new();
-        for rows in spans(0..all_rows, all_rows.div_ceil(all_rows.div_ceil(self.block_rows).max(1))) {
+        let (mut strips, mut outputs) = (self.strips(widest), Vec::new());
+        for rows in even_spans(0..all_rows, self.block_rows) {
             let (block, batch) = (
                 self.job.prepare(rows.clone()),
                 read_in_parallel(self.set, rows.clone(), self.window.clone())?,

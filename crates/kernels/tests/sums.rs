@@ -233,7 +233,7 @@ fn exact_running_sums_read_the_same_for_any_batches() {
         for span in spans(0..90, rows) {
             sums.update(&batch.slice(span.clone(), 0..40), &|_, rows| labels[span.clone()][rows].to_vec());
         }
-        [1, 2].map(|power| sums.strips()[0].sums(0, power, 0..40))
+        [1, 2].map(|power| sums.strips()[0].1.sums(0, power, 0..40))
     });
     assert_eq!(whole, parts);
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use ndarray::Array2;
+use rayon::prelude::*;
 use unicode_normalization::UnicodeNormalization;
 
 use crate::error::{invalid, refuse};
@@ -117,10 +118,16 @@ impl Field {
         }
         let variable = |column: usize| {
             let name = if self.columns == 1 { self.name.clone() } else { format!("{}[{column}]", self.name) };
-            let values: Box<dyn Iterator<Item = f64>> = with_samples!(&batch, values => Box::new(values.column(column).into_iter().map(|value| value.to_f64())));
-            Labels::from_numbers(&name, values)
+            with_samples!(&batch, values => Labels::from_numbers(&name, (0..self.rows).map(|row| values[(row, column)].to_f64())))
         };
-        (0..self.columns).map(variable).collect()
+        // The first error is the first column's, whichever thread meets one.
+        (0..self.columns)
+            .into_par_iter()
+            .with_min_len((1 << 16) / self.rows.max(1))
+            .map(variable)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect()
     }
 
     /// Rows × bytes, from numbers of any type or from hex. Errors quote no value of a `secret`.

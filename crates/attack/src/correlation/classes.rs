@@ -12,7 +12,7 @@ use super::{Coverage, LANES, Level, Strip, Visit};
 use crate::{Resources, Result, Subkey};
 
 /// The accumulator is read this many columns at a time.
-const CHUNK: usize = 2 * LANES;
+const CHUNK: usize = ClassSums::CHUNK;
 
 pub fn scan(
     subkeys: &[Subkey],
@@ -65,7 +65,7 @@ struct Pass<'a> {
 
 /// Brings a chunk of columns to mean 0 and norm 1.
 struct Standard {
-    columns: Range<usize>,
+    first: usize,
     mean: [f64; CHUNK],
     scale: [f64; CHUNK],
 }
@@ -73,20 +73,19 @@ struct Standard {
 impl Standard {
     /// Writes each class's standardised sums of one variable into one tile for each half of the chunk.
     #[inline(always)]
-    fn read(&self, sums: &ClassSums, variable: usize, mut halves: [&mut Tile; 2]) {
-        let mut raw = [0.0; CHUNK];
+    fn read(&self, sums: &ClassSums, variable: usize, halves: [&mut Tile; 2]) {
         for (input, &count) in sums.counts(variable).iter().enumerate() {
             if count == 0 {
                 (halves[0].0[input], halves[1].0[input]) = ([0.0; LANES], [0.0; LANES]);
                 continue;
             }
-            sums.read_class(variable, input, 1, self.columns.clone(), &mut raw[..self.columns.len()]);
-            for (half, tile) in halves.iter_mut().enumerate() {
-                for (at, out) in (half * LANES..).zip(&mut tile.0[input]) {
-                    let standard = (raw[at] - count as f64 * self.mean[at]) * self.scale[at];
-                    *out = if self.scale[at] > 0.0 { standard } else { 0.0 } as f32;
-                }
+            let (raw, count) = (sums.class_chunk(variable, input, 1, self.first), count as i64 as f64);
+            let mut standard = [0.0; CHUNK];
+            for (at, out) in standard.iter_mut().enumerate() {
+                let value = (raw[at] - count * self.mean[at]) * self.scale[at];
+                *out = if self.scale[at] > 0.0 { value } else { 0.0 } as f32;
             }
+            (halves[0].0[input], halves[1].0[input]) = (standard.as_chunks().0[0], standard.as_chunks().0[1]);
         }
     }
 
@@ -170,7 +169,7 @@ pub fn correlate(predictors: &[Predictor], sums: &ClassSums, first: usize, visit
     chunks.into_par_iter().with_min_len(4).for_each_init(buffers, |(tiles, correlations), chunk| {
         let usable = |at: usize| chunk.clone().nth(at).filter(|&column| norms[column].is_normal());
         let standard = Standard {
-            columns: chunk.clone(),
+            first: chunk.start,
             mean: from_fn(|at| usable(at).map_or(0.0, |column| mean[column])),
             scale: from_fn(|at| usable(at).map_or(0.0, |column| norms[column].recip())),
         };

@@ -64,10 +64,13 @@ impl Running {
     #[inline(always)]
     fn add(&mut self, strip: &Strip) {
         const LANE: u32 = LANES as u32 - 1;
-        let (candidates, mut totals, mut highest) = (self.peaks.len(), [0.0; LANES], 0);
+        let (candidates, mut highest) = (self.peaks.len(), 0);
         for (guess, peak) in self.peaks.iter_mut().enumerate() {
-            let strength = strip.strength(guess, candidates);
-            totals = from_fn(|lane| totals[lane] + strength[lane]);
+            let (strength, least) = (strip.strength(guess, candidates), f32::from_bits((*peak >> 32) as u32));
+            // Few strips hold a guess's peak, and comparing is much cheaper than finding the greatest.
+            if strength.iter().fold(true, |all, &strength| all & (strength < least)) {
+                continue;
+            }
             // The lane takes the place of the lowest bits, so that one maximum finds both.
             let tagged: [u32; LANES] =
                 from_fn(|lane| strength[lane].to_bits() & !LANE | (LANE - lane as u32));
@@ -77,7 +80,9 @@ impl Running {
             (*peak, highest) = (key.max(*peak), key.max(highest));
         }
         if highest > self.highest {
-            (self.highest, self.total_there) = (highest, totals[column_of(highest) - strip.columns.start]);
+            let lane = column_of(highest) - strip.columns.start;
+            let strengths = (0..candidates).map(|guess| strip.strength(guess, candidates)[lane]);
+            (self.highest, self.total_there) = (highest, strengths.sum());
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use ndarray::{Array2, Array3, ArrayView2, Axis, s};
 use rayon::prelude::*;
-use sidelight_kernels::{ClassSums, Shape, linalg};
+use sidelight_kernels::{Shape, Strip, linalg};
 use sidelight_targets::Hypothesis;
 
 use super::classes::{Sorting, column_norms, correlate};
@@ -60,17 +60,17 @@ impl Operands {
         Sorting::new(self.counts.iter().map(OperandCounts::is_masked))
     }
 
-    fn scan(&self, hypotheses: &[Hypothesis], level: Level, strips: &[ClassSums], visit: Visit) {
+    fn scan(&self, hypotheses: &[Hypothesis], level: Level, strips: &[Strip], visit: Visit) {
         let predictor = |(of, counts): (&Hypothesis, _)| Predictor::new(&of.table, counts, &[level]);
         let predictors: Vec<_> = hypotheses.par_iter().zip(&self.counts).map(predictor).collect();
-        (starts(strips), strips).into_par_iter().for_each(|(first, sums)| {
-            correlate(&predictors, sums, first, visit);
+        strips.par_iter().for_each(|(columns, sums)| {
+            correlate(&predictors, sums, columns.start, visit);
         });
     }
 
     /// Key bytes × guesses × columns. Where there is no correlation, as with a constant column, it is NaN.
-    pub fn correlations(&self, hypotheses: &[Hypothesis], level: Level, strips: &[ClassSums]) -> Array3<f32> {
-        let mut all = Array3::zeros((hypotheses.len(), 256, strips.iter().map(ClassSums::columns).sum()));
+    pub fn correlations(&self, hypotheses: &[Hypothesis], level: Level, strips: &[Strip]) -> Array3<f32> {
+        let mut all = Array3::zeros((hypotheses.len(), 256, strips[strips.len() - 1].0.end));
         let parts: Vec<_> = all.outer_iter_mut().map(Mutex::new).collect();
         self.scan(hypotheses, level, strips, &|strip| {
             let mut part = parts[strip.part].lock().expect("no thread panics");
@@ -89,7 +89,7 @@ impl Operands {
     }
 
     /// Key bytes × guesses: the largest size of the correlation at any column.
-    pub fn peaks(&self, hypotheses: &[Hypothesis], level: Level, strips: &[ClassSums]) -> Array2<f64> {
+    pub fn peaks(&self, hypotheses: &[Hypothesis], level: Level, strips: &[Strip]) -> Array2<f64> {
         let highest = Highest::new(hypotheses.len(), 256);
         self.scan(hypotheses, level, strips, &|strip| highest.add(strip));
         highest.strengths().sqrt()
@@ -97,35 +97,27 @@ impl Operands {
 
     /// [`Self::correlations`] for predictions of the user's own, as guesses × input bytes.
     /// `None` if the target depends on a second public byte.
-    pub fn correlations_with(
-        &self,
-        predictions: ArrayView2<f64>,
-        strips: &[ClassSums],
-    ) -> Option<Array3<f32>> {
+    pub fn correlations_with(&self, predictions: ArrayView2<f64>, strips: &[Strip]) -> Option<Array3<f32>> {
         if self.counts.iter().any(OperandCounts::is_masked) {
             return None;
         }
-        let columns = strips.iter().map(ClassSums::columns).sum();
+        let columns = strips[strips.len() - 1].0.end;
         let mut all = Array3::zeros((self.counts.len(), predictions.nrows(), columns));
-        let norms: Vec<_> = strips.par_iter().map(|sums| column_norms(sums).1).collect();
+        let norms: Vec<_> = strips.par_iter().map(|(_, sums)| column_norms(sums).1).collect();
         all.outer_iter_mut().into_par_iter().enumerate().for_each(|(part, mut correlations)| {
             let counts: ndarray::Array1<f64> =
-                strips[0].counts(part).iter().map(|&count| count as f64).collect();
+                strips[0].1.counts(part).iter().map(|&count| count as f64).collect();
             let mut standard = &predictions - &(predictions.dot(&counts) / counts.sum()).insert_axis(Axis(1));
             standard /= &standard.pow2().dot(&counts).sqrt().insert_axis(Axis(1));
-            for ((first, sums), norms) in starts(strips).into_iter().zip(strips).zip(&norms) {
+            for ((columns, sums), norms) in strips.iter().zip(&norms) {
                 let mut products = Array2::zeros((predictions.nrows(), sums.columns()));
                 let by_input = sums.sums(part, 1, 0..sums.columns());
                 linalg::product_f64(products.view_mut(), false, standard.view(), by_input.view());
                 products /= &ndarray::aview1(norms);
-                let mut place = correlations.slice_mut(s![.., first..first + sums.columns()]);
+                let mut place = correlations.slice_mut(s![.., columns.clone()]);
                 place.zip_mut_with(&products, |place, &value| *place = value as f32);
             }
         });
         Some(all)
     }
-}
-
-fn starts(strips: &[ClassSums]) -> Vec<usize> {
-    strips.iter().scan(0, |end, strip| Some(std::mem::replace(end, *end + strip.columns()))).collect()
 }

@@ -169,27 +169,37 @@ impl OperandCounts {
     }
 }
 
+/// Adds each guess's predictions for so many traces of each input, and their squares. `predictions` are guess 0's.
+fn add_predictions(predictions: &[f64; 256], counts: &[u64], [sums, squares]: &mut [[f64; 256]; 2]) {
+    const RUN: usize = 8;
+    // With a copy for each value of its low bits, an input only reorders whole runs of guesses.
+    let copies: [[[f64; RUN]; 256 / RUN]; RUN] =
+        from_fn(|low| from_fn(|run| from_fn(|at| predictions[((RUN * run + at) ^ low) % 256])));
+    vectorized(
+        #[inline(always)]
+        || {
+            for (input, &count) in counts.iter().enumerate().filter(|&(_, &count)| count > 0) {
+                let runs = sums.as_chunks_mut::<RUN>().0.iter_mut().zip(squares.as_chunks_mut::<RUN>().0);
+                for (run, (sums, squares)) in runs.enumerate() {
+                    let predictions = copies[input % RUN][run ^ (input / RUN)];
+                    let terms: [f64; RUN] = from_fn(|at| count as f64 * predictions[at]);
+                    *sums = from_fn(|at| sums[at] + terms[at]);
+                    *squares = from_fn(|at| squares[at] + terms[at] * predictions[at]);
+                }
+            }
+        },
+    );
+}
+
 /// 1 / √Σ(h − h̄)² for each level and guess, over the traces at hand, or 0 where h is constant.
 fn inverse_norms(table: &[u8; 256], OperandCounts(counts): &OperandCounts, levels: &[Level]) -> Vec<f32> {
     // Whole numbers in the sums stay exact up to 2³⁷ traces, or with a table of levels 2²¹.
     let mut sums = vec![[[0.0f64; 256]; 2]; levels.len()];
-    for input in 0..256 {
-        let values: [u8; 256] = from_fn(|guess| table[input ^ guess]);
-        for (mask, &count) in counts[input..].iter().step_by(256).enumerate().filter(|&(_, &count)| count > 0)
-        {
-            let count = count as f64;
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (level, [sums, squares]) in levels.iter().zip(&mut sums) {
-                        let predictions: [u16; 256] = from_fn(|guess| level.of(values[guess] ^ mask as u8));
-                        for (guess, prediction) in predictions.into_iter().map(f64::from).enumerate() {
-                            sums[guess] += count * prediction;
-                            squares[guess] += count * prediction * prediction;
-                        }
-                    }
-                },
-            );
+    for (mask, counts) in
+        (0..=u8::MAX).zip(counts.chunks(256)).filter(|(_, counts)| counts.iter().any(|&count| count > 0))
+    {
+        for (level, sums) in levels.iter().zip(&mut sums) {
+            add_predictions(&table.map(|value| level.of(value ^ mask).into()), counts, sums);
         }
     }
     let traces = counts.iter().sum::<u64>() as f64;

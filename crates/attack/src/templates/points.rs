@@ -116,15 +116,9 @@ pub fn explained(
 fn shares(sums: &ClassSums, variables: usize) -> Vec<Vec<f32>> {
     let (all, traces) = (0..sums.columns(), sums.counts(0).iter().sum::<u64>() as f64);
     let (total, squares) = (sums.total(0, 1, all.clone()), sums.total(0, 2, all.clone()));
+    let means: Vec<_> = total.iter().map(|total| total / traces).collect();
     let shares = |variable: usize| {
-        let (mut between, mut class_sums) = (vec![0.0; all.len()], vec![0.0; all.len()]);
-        for (class, &count) in sums.counts(variable).iter().enumerate().filter(|(_, count)| **count > 0) {
-            sums.read_class(variable, class, 1, all.clone(), &mut class_sums);
-            let (share, inverse) = (count as f64 / traces, 1.0 / count as f64);
-            for ((between, sum), total) in between.iter_mut().zip(&class_sums).zip(&total) {
-                *between += (sum - share * total).powi(2) * inverse;
-            }
-        }
+        let between = sums.scatter_of_means(variable, &means, all.clone());
         let share = |at: usize| between[at] / (squares[at] - total[at].powi(2) / traces);
         all.clone()
             .map(share)

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use sidelight_traces::{Batch, Result, SampleType, TraceSet};
+use sidelight_traces::{Batch, Piece, Result, SampleType, TraceSet};
 
 use crate::columns::Columns;
 
@@ -34,8 +34,11 @@ pub struct Patched<'a> {
 impl<'a> Patched<'a> {
     /// Patches `suspects`, the columns whose sums were not finite.
     pub fn new(set: &'a dyn TraceSet, suspects: &[usize], keep: &[bool], memory: usize) -> Result<Self> {
-        let (mut fills, mut found, mut spoilt) =
-            (BTreeMap::new(), NonFinite::default(), vec![false; keep.len()]);
+        let (mut fills, mut found, mut spoilt) = (
+            BTreeMap::new(),
+            NonFinite::default(),
+            vec![false; if suspects.is_empty() { 0 } else { keep.len() }],
+        );
         for suspects in suspects.chunks(Columns::capacity(set, memory)) {
             let columns = Columns::read(set, suspects.to_vec())?;
             for &column in suspects {
@@ -58,7 +61,7 @@ impl<'a> Patched<'a> {
             }
         }
         found.samples = fills.keys().copied().collect();
-        found.traces = (0..keep.len()).filter(|&row| spoilt[row]).collect();
+        found.traces = (0..spoilt.len()).filter(|&row| spoilt[row]).collect();
         Ok(Self { set, fills, found })
     }
 }
@@ -92,6 +95,10 @@ impl TraceSet for Patched<'_> {
             }
         }
         Ok(batch)
+    }
+
+    fn piece(&self, row: usize, sample: usize) -> Option<Piece> {
+        self.set.piece(row, sample)
     }
 
     fn release(&self, rows: Range<usize>) {

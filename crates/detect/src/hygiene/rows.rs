@@ -17,6 +17,8 @@ use sidelight_traces::{Batch, Capture, Result, Sample, TraceSet, with_samples};
 /// The probe lies inside one aligned run of 32 columns, which the driver never splits.
 const PROBE_BYTES: usize = 32;
 const BLANK: u32 = 0;
+/// How many rows ahead a probe is asked for.
+const AHEAD: isize = 24;
 
 /// Which rows an analysis uses, and why it leaves the others out. Rows count from the capture's first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,17 +78,19 @@ impl Probes {
     /// Hashes a batch's rows, if its columns hold the probe.
     pub fn record(&self, first_row: usize, columns: Range<usize>, batch: &Batch) {
         fn record<T: Sample>(values: ArrayView2<T>, hashes: &[AtomicU32]) {
-            for (index, (row, hash)) in values.outer_iter().zip(hashes).enumerate() {
-                prefetch(values.as_ptr().wrapping_offset((index + 16) as isize * values.strides()[0]));
-                let row = row.to_slice().expect("a batch's samples are adjacent");
-                let (words, rest) = bytemuck::cast_slice::<_, u8>(row).as_chunks();
-                let words = words
-                    .iter()
-                    .map(|&word| u64::from_le_bytes(word))
-                    .chain(rest.iter().map(|&byte| byte.into()));
-                let mixed = words.fold(0u64, |hash, word| {
-                    (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                });
+            let mix =
+                |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            for (index, hash) in hashes[..values.nrows()].iter().enumerate() {
+                let row = values.row(index).to_slice().expect("a batch's samples are adjacent");
+                prefetch(row.as_ptr().wrapping_offset(AHEAD * values.strides()[0]));
+                let bytes: &[u8] = bytemuck::cast_slice(row);
+                // A constant length unrolls the usual case.
+                let mixed = match bytes.as_chunks::<PROBE_BYTES>() {
+                    (whole, []) => whole.iter().fold(0, |hash, part| {
+                        bytemuck::cast::<_, [u64; 4]>(*part).into_iter().fold(hash, mix)
+                    }),
+                    _ => bytes.iter().fold(0, |hash, &byte| mix(hash, byte.into())),
+                };
                 hash.store(if row[0].to_f64().is_finite() { (mixed >> 32) as u32 } else { BLANK }, Relaxed);
             }
         }
@@ -100,10 +104,10 @@ impl Probes {
     /// Rows whose probe is blank or not unique, in order.
     fn suspects(&self, keep: &[bool]) -> Vec<usize> {
         // Two bit tables weed out most rows, so that few are left to sort. The second is small enough to stay in cache.
-        let mut seen = BitTable::new(keep.len() * 32);
+        let mut seen = BitTable::new(keep.len() * 8);
         let again: Vec<_> =
             self.hashes.iter().map(|hash| hash.load(Relaxed)).filter(|&hash| seen.insert(hash)).collect();
-        let mut crowded = BitTable::new(again.len() * 128);
+        let mut crowded = BitTable::new(again.len() * 32);
         again.into_iter().chain([BLANK]).for_each(|hash| _ = crowded.insert(hash));
         let crowded_in = |(part, hashes): (usize, &[AtomicU32])| {
             let rows = hashes.iter().map(|hash| hash.load(Relaxed)).zip(part << 16..);
@@ -160,21 +164,23 @@ impl BitTable {
         Self(vec![0; bits.next_power_of_two().div_ceil(64)])
     }
 
+    /// A hash's word, and its two bits there.
     #[inline(always)]
-    fn word(&self, hash: u32) -> usize {
-        (hash as usize / 64) & (self.0.len() - 1)
+    fn place(&self, hash: u32) -> (usize, u64) {
+        (hash.rotate_right(12) as usize & (self.0.len() - 1), 1 << (hash % 64) | 1 << (hash / 64 % 64))
     }
 
     #[inline(always)]
     fn contains(&self, hash: u32) -> bool {
-        self.0[self.word(hash)] >> (hash % 64) & 1 == 1
+        let (word, bits) = self.place(hash);
+        self.0[word] & bits == bits
     }
 
     /// Says whether it was there already.
     #[inline(always)]
     fn insert(&mut self, hash: u32) -> bool {
-        let (word, was_there) = (self.word(hash), self.contains(hash));
-        self.0[word] |= 1 << (hash % 64);
+        let ((word, bits), was_there) = (self.place(hash), self.contains(hash));
+        self.0[word] |= bits;
         was_there
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use sidelight_traces::{Batch, Result, SampleType, TraceSet, with_samples};
+use sidelight_traces::{Batch, Piece, Result, SampleType, TraceSet, with_samples};
 
 /// A set in which some samples are zero throughout.
 pub(super) struct Blanked<'a> {
@@ -30,6 +30,10 @@ impl TraceSet for Blanked<'_> {
             with_samples!(&mut batch, values => values.column_mut(column - samples.start).fill(Default::default()));
         }
         Ok(batch)
+    }
+
+    fn piece(&self, row: usize, sample: usize) -> Option<Piece> {
+        self.set.piece(row, sample)
     }
 
     fn release(&self, rows: Range<usize>) {

@@ -24,7 +24,9 @@ use crate::{Grouping, InstructionSet};
 
 const CHUNK: usize = 32;
 /// Bytes of a row in a tile that is read once, from main memory.
-const STREAMED_TILE_BYTES: usize = 4096;
+const STREAMED_TILE_BYTES: usize = 32 << 10;
+/// The most of a row in a packed tile.
+const PACKED_ROW_BYTES: usize = 4096;
 /// Bytes in a tile that is packed and then read once for each variable.
 const PACKED_TILE_BYTES: usize = 1 << 20;
 
@@ -241,7 +243,7 @@ impl ClassSums {
         let pack = self.variables.iter().filter(|variable| !variable.is_among_many).count() > 2
             || self.columns < CHUNK;
         let row_bytes = if pack {
-            STREAMED_TILE_BYTES.min(PACKED_TILE_BYTES / values.nrows())
+            PACKED_ROW_BYTES.min(PACKED_TILE_BYTES / values.nrows())
         } else {
             STREAMED_TILE_BYTES / self.variables[0].shape.degree.div_ceil(2)
         };

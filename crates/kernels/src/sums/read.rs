@@ -9,6 +9,9 @@ use super::{CHUNK, ClassSums, Shape, chunk_start, lanewise};
 use crate::vectorized;
 
 impl ClassSums {
+    /// The columns that are kept together.
+    pub const CHUNK: usize = CHUNK;
+
     /// The number of columns.
     pub fn columns(&self) -> usize {
         self.columns
@@ -37,33 +40,33 @@ impl ClassSums {
     /// Classes × columns: Σ(x − pivot)ᵖ, for a power from 1 to the variable's degree.
     pub fn sums(&self, variable: usize, power: usize, columns: Range<usize>) -> Array2<f64> {
         let (classes, width) = (self.counts(variable).len(), columns.len());
-        let mut sums = vec![0.0; classes * width];
-        for (class, row) in sums.chunks_exact_mut(width.max(1)).enumerate() {
-            self.read_class(variable, class, power, columns.clone(), row);
-        }
-        Array2::from_shape_vec((classes, width), sums).expect("the length is their product")
-    }
-
-    /// One row of [`Self::sums`], written into `out`.
-    pub fn read_class(
-        &self,
-        variable: usize,
-        class: usize,
-        power: usize,
-        columns: Range<usize>,
-        out: &mut [f64],
-    ) {
+        let mut sums = Vec::with_capacity(classes * width);
         vectorized(
             #[inline(always)]
             || {
-                self.fill(
-                    columns,
-                    out,
-                    #[inline(always)]
-                    |chunk| self.chunk(variable, class, power, chunk),
-                )
+                for class in 0..classes {
+                    self.extend(
+                        &mut sums,
+                        columns.clone(),
+                        #[inline(always)]
+                        |chunk| self.chunk(variable, class, power, chunk),
+                    );
+                }
             },
         );
+        Array2::from_shape_vec((classes, width), sums).expect("the length is their product")
+    }
+
+    /// The [`Self::CHUNK`] columns of one row of [`Self::sums`] from `first` on, which is a multiple of that. Those past the
+    /// last column mean nothing. It is inlined, to run on the caller's [`vectorized`] instructions.
+    #[inline(always)]
+    pub fn class_chunk(&self, variable: usize, class: usize, power: usize, first: usize) -> [f64; CHUNK] {
+        let mut values = self.chunk(variable, class, power, first / CHUNK);
+        let overlap = first - chunk_start(first / CHUNK, self.columns);
+        if overlap > 0 {
+            values.copy_within(overlap.., 0);
+        }
+        values
     }
 
     /// Σ(x − pivot)ᵖ over all classes. Beyond the degree, power 2 is there if the shape has `totals`.
@@ -149,21 +152,22 @@ impl ClassSums {
     }
 
     fn collect(&self, columns: Range<usize>, of_chunk: impl Fn(usize) -> [f64; CHUNK]) -> Vec<f64> {
-        let mut values = vec![0.0; columns.len()];
-        self.fill(columns, &mut values, of_chunk);
+        let mut values = Vec::with_capacity(columns.len());
+        self.extend(&mut values, columns, of_chunk);
         values
     }
 
     #[inline(always)]
-    fn fill(&self, columns: Range<usize>, out: &mut [f64], of_chunk: impl Fn(usize) -> [f64; CHUNK]) {
-        assert!(columns.end <= self.columns && out.len() == columns.len());
+    fn extend(&self, out: &mut Vec<f64>, columns: Range<usize>, of_chunk: impl Fn(usize) -> [f64; CHUNK]) {
+        assert!(columns.end <= self.columns);
         for chunk in columns.start / CHUNK..columns.end.div_ceil(CHUNK) {
             let (start, values) = (chunk_start(chunk, self.columns), of_chunk(chunk));
-            let (from, to) = (start.max(columns.start), (start + CHUNK).min(columns.end));
-            match <&mut [f64; CHUNK]>::try_from(&mut out[from - columns.start..to - columns.start]) {
-                Ok(whole) => *whole = values,
-                Err(_) => out[from - columns.start..to - columns.start]
-                    .copy_from_slice(&values[from - start..to - start]),
+            let wanted = (chunk * CHUNK).max(columns.start) - start..CHUNK.min(columns.end - start);
+            // A constant length is copied in place.
+            if wanted.len() == CHUNK {
+                out.extend_from_slice(&values)
+            } else {
+                out.extend_from_slice(&values[wanted])
             }
         }
     }

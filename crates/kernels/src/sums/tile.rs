@@ -14,6 +14,10 @@ use crate::Grouping;
 /// Rows that are read side by side: enough to spread the cost of touching the sums, and few enough
 /// for their addresses to stay in registers.
 pub(super) const STREAMS: usize = 8;
+/// How far along its rows a step asks for samples.
+const LEAD_BYTES: usize = 512;
+/// Rows up to this length are too short for the hardware to follow, and are asked for a whole step ahead.
+const SHORT_ROW_BYTES: usize = 2048;
 
 pub(super) struct Tile<'a, T> {
     first: *const T,
@@ -34,7 +38,9 @@ pub(super) struct Step<'a, T> {
     /// How many of `rows` belong to the step.
     pub len: usize,
     rows: [*const T; STREAMS],
-    ahead: Option<[*const T; STREAMS]>,
+    next: Option<[*const T; STREAMS]>,
+    chunks: Range<usize>,
+    lead: usize,
     first_chunk: usize,
     last_start: usize,
     samples: PhantomData<&'a T>,
@@ -99,14 +105,17 @@ impl<'a, T: Sample> Tile<'a, T> {
     pub fn steps(&self, grouping: &Grouping, mut each: impl FnMut(Step<'a, T>)) {
         assert_eq!(grouping.batch_rows(), self.rows, "the grouping is of another batch");
         let Self { first_chunk, last_start, samples, .. } = *self;
+        let (chunks, chunk_bytes) = (self.chunks.len(), size_of::<[T; CHUNK]>());
+        let lead = if chunks * chunk_bytes <= SHORT_ROW_BYTES { chunks } else { LEAD_BYTES / chunk_bytes };
         for (class, run) in grouping.runs() {
             let mut start = run.start;
             while start < run.end {
                 let len = STREAMS.min(run.end - start);
                 let rows = self.addresses(grouping.order(), start);
-                let ahead =
-                    if self.packed { None } else { Some(self.addresses(grouping.order(), start + STREAMS)) };
-                each(Step { class, len, rows, ahead, first_chunk, last_start, samples });
+                let next =
+                    if self.packed { None } else { Some(self.addresses(grouping.order(), start + len)) };
+                let chunks = self.chunks.clone();
+                each(Step { class, len, rows, next, chunks, lead, first_chunk, last_start, samples });
                 start += len;
             }
         }
@@ -147,17 +156,22 @@ impl<T: Sample> Step<'_, T> {
         std::hint::black_box(rows).iter().map(move |row| unsafe { &*row.add(column).cast() })
     }
 
-    /// Asks for the same chunk of as many rows further on, whose order the hardware cannot foresee.
+    /// Asks for a chunk a little further on, which near the tile's end is in the next step's rows.
     #[inline(always)]
     pub fn prefetch(&self, chunk: usize) {
         // Two chunks of bytes share a cache line.
-        if let Some(ahead) = self.ahead.as_ref().filter(|_| size_of::<T>() > 1 || chunk.is_multiple_of(2)) {
-            let ask = |row: &*const T| prefetch(row.wrapping_add(self.column(chunk)));
-            // A constant count unrolls the usual case.
-            if self.len == STREAMS {
-                ahead.iter().for_each(ask)
+        if let Some(next) = self.next.as_ref().filter(|_| size_of::<T>() > 1 || chunk.is_multiple_of(2)) {
+            let wanted = chunk + self.lead;
+            let ask = |rows: &[*const T], chunk: usize| {
+                rows.iter().for_each(|row| prefetch(row.wrapping_add(chunk * CHUNK)))
+            };
+            // A constant count unrolls the usual cases.
+            if wanted >= self.chunks.end {
+                ask(next, wanted - self.chunks.len());
+            } else if self.len == STREAMS {
+                ask(&self.rows, wanted);
             } else {
-                ahead[..self.len].iter().for_each(ask)
+                ask(&self.rows[..self.len], wanted);
             }
         }
     }

@@ -68,7 +68,7 @@ impl Cpa {
 
     /// Bytes × 256 guesses × samples: Pearson's correlation. It is NaN where either side is constant or not finite.
     pub fn statistic(&mut self, model: Model) -> Result<Array3<f32>> {
-        Ok(self.operands.correlations(&self.hypotheses, level(model)?, self.sums.strips()?))
+        Ok(self.operands.correlations(&self.hypotheses, level(model)?, &self.sums.strips()?))
     }
 
     /// [`Self::statistic`] for a model of the caller's own: what each guess predicts for each of the 256 input bytes.
@@ -85,12 +85,12 @@ impl Cpa {
                 self.target
             ))
         };
-        self.operands.correlations_with(predictions, self.sums.strips()?).ok_or_else(depends)
+        self.operands.correlations_with(predictions, &self.sums.strips()?).ok_or_else(depends)
     }
 
     /// Bytes × 256 guesses: the largest size of the correlation at any sample, or 0 if there is none.
     pub fn peaks(&mut self, model: Model) -> Result<Array2<f64>> {
-        Ok(self.operands.peaks(&self.hypotheses, level(model)?, self.sums.strips()?))
+        Ok(self.operands.peaks(&self.hypotheses, level(model)?, &self.sums.strips()?))
     }
 
     /// The best guess of each byte, in the order of the round key. Whether it stands out is for

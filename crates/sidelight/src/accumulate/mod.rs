@@ -18,7 +18,7 @@ mod t_test;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sidelight_kernels::{ClassSums, Labels, RunningSums, Shape};
+use sidelight_kernels::{Labels, RunningSums, Shape, Strip};
 use sidelight_traces::Batch;
 
 pub use self::cpa::Cpa;
@@ -73,7 +73,7 @@ impl Sums {
         self.0.as_ref().map_or(0, RunningSums::rows)
     }
 
-    fn strips(&mut self) -> Result<&[ClassSums]> {
+    fn strips(&mut self) -> Result<Vec<Strip<'_>>> {
         let sums = self.0.as_mut().filter(|sums| sums.rows() > 0);
         sums.map(RunningSums::strips).ok_or_else(|| Error::Request("no traces have been added yet".into()))
     }

@@ -57,7 +57,7 @@ impl Snr {
     /// Variables × samples. It is NaN at a sample that is constant or not finite, and for a variable whose
     /// traces so far are all in one class, or each in a class of its own.
     pub fn statistic(&mut self) -> Result<Array2<f64>> {
-        Ok(sidelight_detect::signal_to_noise(self.sums.strips()?))
+        Ok(sidelight_detect::signal_to_noise(&self.sums.strips()?))
     }
 
     /// Bytes that this and every later version can read.

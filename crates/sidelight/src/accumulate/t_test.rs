@@ -75,7 +75,7 @@ impl TTest {
     }
 
     fn curves(&mut self, classic: bool) -> Result<Array2<f64>> {
-        sidelight_detect::moment_statistics(self.sums.strips()?, self.order, classic).ok_or_else(|| {
+        sidelight_detect::moment_statistics(&self.sums.strips()?, self.order, classic).ok_or_else(|| {
             Error::Request("all traces so far have the same label, so there is nothing to compare".into())
         })
     }
