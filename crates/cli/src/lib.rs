@@ -7,9 +7,10 @@ mod frame;
 mod progress;
 mod terminal;
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use evaluate::Evaluate;
 pub use frame::{Frame, Front, Outcome, write_text};
@@ -63,7 +64,12 @@ pub enum Command {
 impl Cli {
     /// Parses a command line, and fills in what its command and `--report` imply.
     pub fn of(words: &[OsString]) -> Result<Self, clap::Error> {
-        let mut cli = Self::try_parse_from(words)?;
+        // Describing all the commands takes longer than a small job, and Python runs many.
+        thread_local!(static PARSER: RefCell<clap::Command> = RefCell::new(Cli::command()));
+        let mut cli = PARSER.with_borrow_mut(|parser| {
+            let mut matches = parser.try_get_matches_from_mut(words)?;
+            Self::from_arg_matches_mut(&mut matches).map_err(|error| error.format(parser))
+        })?;
         let has_report = cli.frame.report.is_some();
         match &mut cli.command {
             Command::Evaluate(job) => job.run.attack_curves = has_report,

@@ -91,7 +91,7 @@ pub fn sweep<J: Sweep>(
         && let Some(whole) = lent_whole(set, memory)?
     {
         let outputs = down_strips(&whole, widest_strip(state_bytes));
-        set.release(0..rows);
+        spans(0..rows, rows.div_ceil(threads)).par_bridge().for_each(|rows| set.release(rows));
         return outputs;
     }
     // Narrow windows of long blocks keep the state in cache, but a mapped file would have to copy them or map all of itself.

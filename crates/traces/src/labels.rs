@@ -79,6 +79,15 @@ impl Labels {
         Ok(Self { name: name.to_owned(), classes, names, values: None })
     }
 
+    /// Small whole numbers serve as their own classes, with no hashing.
+    fn from_codes(name: &str, codes: Vec<u32>) -> Result<Self> {
+        // Codes that no trace has get the first trace's value, and so merge with its class.
+        let unused = codes.first().map_or(0.0, |&first| first.into());
+        let mut values = vec![unused; codes.iter().copied().max().map_or(0, |last| last as usize + 1)];
+        codes.iter().for_each(|&code| values[code as usize] = code.into());
+        Self::numbered(name, codes, values)
+    }
+
     fn numbered(name: &str, mut classes: Vec<u32>, values: Vec<f64>) -> Result<Self> {
         refuse_missing(&classes, values.iter().position(|value| !value.is_finite()))?;
         // Adding zero turns −0 into 0.
@@ -118,7 +127,18 @@ impl Field {
         }
         let variable = |column: usize| {
             let name = if self.columns == 1 { self.name.clone() } else { format!("{}[{column}]", self.name) };
-            with_samples!(&batch, values => Labels::from_numbers(&name, (0..self.rows).map(|row| values[(row, column)].to_f64())))
+            let rows = 0..self.rows;
+            match &batch {
+                Batch::U8(codes) => {
+                    Labels::from_codes(&name, rows.map(|row| codes[(row, column)].into()).collect())
+                }
+                Batch::U16(codes) => {
+                    Labels::from_codes(&name, rows.map(|row| codes[(row, column)].into()).collect())
+                }
+                batch => {
+                    with_samples!(batch, values => Labels::from_numbers(&name, rows.map(|row| values[(row, column)].to_f64())))
+                }
+            }
         };
         // The first error is the first column's, whichever thread meets one.
         (0..self.columns)

@@ -40,7 +40,11 @@ pub fn clipped_columns(set: &dyn TraceSet, keep: &[bool], lows: &[f64], highs: &
     let clipped_among = |near: &[usize]| {
         let batch = set.read(0..set.traces().min(SAMPLED_ROWS), near[0]..near[near.len() - 1] + 1)?;
         let (mut at_rails, least) = (vec![0u32; batch.columns()], 4.max(batch.rows() / 100));
-        with_samples!(&batch, values => count_at_rails(values.view(), [floor, ceiling], &mut at_rails));
+        for close in near.chunk_by(|a, b| b - a <= 4 * LANES) {
+            let columns = close[0] - near[0]..close[close.len() - 1] - near[0] + 1;
+            let counts = &mut at_rails[columns.clone()];
+            with_samples!(&batch, values => count_at_rails(values.slice(s![.., columns]), [floor, ceiling], counts));
+        }
         let often: Vec<_> =
             near.iter().copied().filter(|&column| at_rails[column - near[0]] as usize >= least).collect();
         let mut clipped = Vec::new();

@@ -40,6 +40,7 @@ pub(super) struct Step<'a, T> {
     rows: [*const T; STREAMS],
     next: Option<[*const T; STREAMS]>,
     chunks: Range<usize>,
+    /// How many chunks ahead it asks for samples.
     lead: usize,
     first_chunk: usize,
     last_start: usize,
@@ -113,7 +114,7 @@ impl<'a, T: Sample> Tile<'a, T> {
                 let len = STREAMS.min(run.end - start);
                 let rows = self.addresses(grouping.order(), start);
                 let next =
-                    if self.packed { None } else { Some(self.addresses(grouping.order(), start + len)) };
+                    if self.packed { None } else { Some(self.addresses(grouping.order(), start + STREAMS)) };
                 let chunks = self.chunks.clone();
                 each(Step { class, len, rows, next, chunks, lead, first_chunk, last_start, samples });
                 start += len;
@@ -156,22 +157,24 @@ impl<T: Sample> Step<'_, T> {
         std::hint::black_box(rows).iter().map(move |row| unsafe { &*row.add(column).cast() })
     }
 
-    /// Asks for a chunk a little further on, which near the tile's end is in the next step's rows.
+    /// Asks for a chunk a little further on, which near the tile's end is in later rows, whose order the
+    /// hardware cannot foresee.
     #[inline(always)]
     pub fn prefetch(&self, chunk: usize) {
         // Two chunks of bytes share a cache line.
         if let Some(next) = self.next.as_ref().filter(|_| size_of::<T>() > 1 || chunk.is_multiple_of(2)) {
             let wanted = chunk + self.lead;
-            let ask = |rows: &[*const T], chunk: usize| {
-                rows.iter().for_each(|row| prefetch(row.wrapping_add(chunk * CHUNK)))
-            };
-            // A constant count unrolls the usual cases.
-            if wanted >= self.chunks.end {
-                ask(next, wanted - self.chunks.len());
-            } else if self.len == STREAMS {
-                ask(&self.rows, wanted);
+            let (rows, chunk) = if wanted < self.chunks.end {
+                (&self.rows, wanted)
             } else {
-                ask(&self.rows[..self.len], wanted);
+                (next, wanted - self.chunks.len())
+            };
+            let ask = |row: &*const T| prefetch(row.wrapping_add(chunk * CHUNK));
+            // A constant count unrolls the usual case.
+            if self.len == STREAMS {
+                rows.iter().for_each(ask)
+            } else {
+                rows[..self.len].iter().for_each(ask)
             }
         }
     }
