@@ -116,8 +116,7 @@ impl<'a> Design<'a> {
                     ..quarters.derive("", 2, |class| (class / 2 == group).then_some(class % 2))
                 };
                 halves = Some([0, 1].map(within));
-                let regrouped = quarters.derive("", 2, |class| Some(class / 2));
-                (variable.partition, variable.map) = (regrouped.partition, regrouped.map);
+                *variable = variable.clone().over(quarters.derive("", 2, |class| Some(class / 2)));
             }
             self.groups.push(Groups { variable: variable.clone(), halves });
         }

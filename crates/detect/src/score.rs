@@ -4,6 +4,7 @@
 //! of degree d that is orthogonal to all lower ones has mean 0 and variance 1 under the null, and
 //! its sums follow from each class's power sums.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use ndarray::{Array1, Array2, ArrayView1};
@@ -20,6 +21,7 @@ pub(crate) struct Score {
     squared: Vec<Vec<f64>>,
     /// The least and greatest x − pivot.
     range: [Array1<f64>; 2],
+    largest_at_ends: OnceCell<f64>,
 }
 
 impl Score {
@@ -73,7 +75,7 @@ impl Score {
                 add_product(sum, left, right);
             }
         }
-        Self { linear, squared, range }
+        Self { linear, squared, range, largest_at_ends: OnceCell::new() }
     }
 
     /// The scores of one whole column. `None` if it has too few distinct values.
@@ -120,7 +122,7 @@ impl Score {
                 .into_iter()
                 .fold(0.0, |largest, value: f64| if value.abs() > largest { value.abs() } else { largest })
         };
-        at_end(&self.range[0]).max(at_end(&self.range[1]))
+        *self.largest_at_ends.get_or_init(|| at_end(&self.range[0]).max(at_end(&self.range[1])))
     }
 
     /// The score's largest size anywhere in the column's range.

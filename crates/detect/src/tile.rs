@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
-use sidelight_kernels::{ClassSums, Grouping, Histograms, vectorized};
+use sidelight_kernels::{ClassSums, Histograms};
 
 use crate::layout::Layout;
 use crate::score::{Score, slice};
-use crate::variable::LEFT_OUT;
+use crate::variable::Members;
 use crate::{Snapshot, Variable};
 
 /// Classes × columns, for each power from 1.
@@ -21,6 +21,8 @@ pub(crate) trait Sums: Sync {
     fn traces(&self, slot: usize) -> u64;
     fn pivot(&self, columns: Range<usize>) -> Vec<f64>;
     fn sums(&self, slot: usize, power: usize, columns: Range<usize>) -> Array2<f64>;
+    /// Groups of classes × columns.
+    fn grouped(&self, slot: usize, groups: &[Vec<u32>], power: usize, columns: Range<usize>) -> Array2<f64>;
     fn total(&self, slot: usize, power: usize, columns: Range<usize>) -> Vec<f64>;
     fn extremes(&self, slot: usize, columns: Range<usize>) -> [Vec<f64>; 2];
 
@@ -47,6 +49,10 @@ impl Sums for ClassSums {
         self.sums(slot, power, columns)
     }
 
+    fn grouped(&self, slot: usize, groups: &[Vec<u32>], power: usize, columns: Range<usize>) -> Array2<f64> {
+        self.grouped(slot, groups, power, columns)
+    }
+
     fn total(&self, slot: usize, power: usize, columns: Range<usize>) -> Vec<f64> {
         self.total(slot, power, columns)
     }
@@ -68,6 +74,7 @@ pub struct Tile<'a> {
     partition: RefCell<(usize, PowerSums)>,
     totals: RefCell<HashMap<(usize, usize), Array1<f64>>>,
     scores: RefCell<HashMap<(usize, usize), Rc<Score>>>,
+    scatters: RefCell<HashMap<usize, Vec<f64>>>,
 }
 
 impl<'a> Tile<'a> {
@@ -89,6 +96,7 @@ impl<'a> Tile<'a> {
             partition: RefCell::default(),
             totals: RefCell::default(),
             scores: RefCell::default(),
+            scatters: RefCell::default(),
         }
     }
 
@@ -104,42 +112,36 @@ impl<'a> Tile<'a> {
     }
 
     /// Σ(x − pivot)ᵖ over the population whose totals are kept in `slot`.
-    fn total(&self, slot: usize, power: usize) -> Array1<f64> {
+    fn total_in(&self, slot: usize, power: usize) -> Array1<f64> {
         let read = || self.sums.total(slot, power, self.local.clone()).into();
         self.totals.borrow_mut().entry((slot, power)).or_insert_with(read).clone()
     }
 
     /// The power sums of a variable's own classes.
     pub(crate) fn sums(&self, variable: &Variable, degree: usize) -> PowerSums {
-        let fine = self.partition_sums(self.layout.slot(variable), degree);
         if variable.is_its_partition() {
-            return fine;
+            return self.partition_sums(self.layout.slot(variable), degree);
         }
-        // The largest class is what the others leave of the total.
-        let largest =
-            (0..variable.counts.len()).max_by(|&a, &b| variable.counts[a].total_cmp(&variable.counts[b]));
-        let rest = largest.filter(|_| !variable.is_partial() && variable.map.len() > 8);
-        let wanted = |(&class, &count): (&u32, &f64)| {
-            if count > 0.0 && Some(class as usize) != rest { class } else { LEFT_OUT }
-        };
-        let classes: Vec<_> = variable.map.iter().zip(&variable.partition.counts).map(wanted).collect();
-        let grouped = |classes| Grouping::new(variable.counts.len(), classes);
-        let groupings: Vec<_> = classes.chunks(Grouping::MAX_ROWS).map(grouped).collect();
-        let regroup = |(power, fine): (usize, &Rc<Array2<f64>>)| {
-            let mut sums = Array2::zeros((variable.counts.len(), self.local.len()));
-            for (fine, grouping) in fine.axis_chunks_iter(Axis(0), Grouping::MAX_ROWS).zip(&groupings) {
-                for (class, run) in grouping.runs() {
-                    let sums = sums.row_mut(class).into_slice().expect("a new array is contiguous");
-                    add_rows(sums, fine, &grouping.order()[run]);
-                }
-            }
-            if let Some(rest) = rest {
-                let remainder = self.total(self.layout.totals_slot(variable), power) - sums.sum_axis(Axis(0));
+        let Members { groups, rest } = variable.members();
+        let regroup = |power| {
+            let mut sums = self.grouped(variable, groups, power);
+            if let Some(rest) = *rest {
+                let remainder = self.total(variable, power) - sums.sum_axis(Axis(0));
                 sums.row_mut(rest).assign(&remainder);
             }
             Rc::new(sums)
         };
-        (1..).zip(&fine).map(regroup).collect()
+        (1..=degree).map(regroup).collect()
+    }
+
+    /// One power's sums over groups of the classes of a variable's partition.
+    pub(crate) fn grouped(&self, variable: &Variable, groups: &[Vec<u32>], power: usize) -> Array2<f64> {
+        self.sums.grouped(self.layout.slot(variable), groups, power, self.local.clone())
+    }
+
+    /// Σ(x − pivot)ᵖ over a variable's population.
+    pub(crate) fn total(&self, variable: &Variable, power: usize) -> Array1<f64> {
+        self.total_in(self.layout.totals_slot(variable), power)
     }
 
     /// The share of each column's variance that lies between a variable's classes, if that can be had without their sums.
@@ -149,9 +151,10 @@ impl<'a> Tile<'a> {
         let sums =
             self.sums.accumulator().filter(|_| !variable.is_partial() && variable.occupied() == occupied)?;
         let (traces, score) = (variable.traces(), self.score(variable, 1));
-        let means = self.total(self.layout.totals_slot(variable), 1) / traces;
-        let scatter =
-            sums.scatter_of_means(self.layout.slot(variable), slice(means.view()), self.local.clone());
+        let (slot, mut scatters) = (self.layout.slot(variable), self.scatters.borrow_mut());
+        let scatter = scatters.entry(slot).or_insert_with(|| {
+            sums.scatter_of_means(slot, slice((self.total(variable, 1) / traces).view()), self.local.clone())
+        });
         Some(
             scatter
                 .iter()
@@ -180,16 +183,16 @@ impl<'a> Tile<'a> {
         self.scores
             .borrow_mut()
             .entry((slot, order))
-            .or_insert_with(|| build(&|power| self.total(slot, power)))
+            .or_insert_with(|| build(&|power| self.total_in(slot, power)))
             .clone()
     }
 
     /// Each column's mean, standard deviation, least and greatest sample over the population in `slot`.
     pub(crate) fn summary(&self, slot: usize) -> [Vec<f64>; 4] {
         let traces = self.sums.traces(slot) as f64;
-        let offset = self.total(slot, 1) / traces;
+        let offset = self.total_in(slot, 1) / traces;
         let deviation =
-            (self.total(slot, 2) / traces - &offset * &offset).mapv(|variance| variance.abs().sqrt());
+            (self.total_in(slot, 2) / traces - &offset * &offset).mapv(|variance| variance.abs().sqrt());
         let [low, high] = self.sums.extremes(slot, self.local.clone());
         [(offset + Array1::from(self.sums.pivot(self.local.clone()))).to_vec(), deviation.to_vec(), low, high]
     }
@@ -215,24 +218,4 @@ impl<'a> Tile<'a> {
     pub(crate) fn histogram(&self, variable: &Variable, column: usize) -> ArrayView2<'a, u32> {
         self.histograms[self.layout.histogram_slot(variable)].column(self.local.start + column)
     }
-}
-
-/// Adds some rows of a matrix to `sums`, four at a time.
-fn add_rows(sums: &mut [f64], matrix: ArrayView2<f64>, rows: &[u16]) {
-    let (width, flat) = (sums.len(), matrix.to_slice().expect("a new array is contiguous"));
-    let row = |row: u16| &flat[usize::from(row) * width..][..width];
-    vectorized(
-        #[inline(always)]
-        || {
-            let (fours, rest) = rows.as_chunks::<4>();
-            for [a, b, c, d] in fours.iter().map(|four| four.map(row)) {
-                for ((sum, (a, b)), (c, d)) in sums.iter_mut().zip(a.iter().zip(b)).zip(c.iter().zip(d)) {
-                    *sum += (a + b) + (c + d);
-                }
-            }
-            for &last in rest {
-                sums.iter_mut().zip(row(last)).for_each(|(sum, term)| *sum += term);
-            }
-        },
-    );
 }

@@ -1,7 +1,7 @@
 //! What the traces are sorted by.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use sidelight_targets::{Model, PublicByte};
 use sidelight_traces::{Result, TraceSet};
@@ -106,6 +106,16 @@ pub struct Variable {
     pub(crate) partition: Arc<Partition>,
     /// The class of each of the partition's classes.
     pub(crate) map: Vec<u32>,
+    pub(crate) members: OnceLock<Members>,
+}
+
+/// Which of a partition's classes make up each of a variable's.
+#[derive(Clone)]
+pub(crate) struct Members {
+    /// Those that have traces. The list of `rest` is left empty.
+    pub groups: Vec<Vec<u32>>,
+    /// A class that is cheaper to get as what the others leave of the total.
+    pub rest: Option<usize>,
 }
 
 impl Variable {
@@ -122,6 +132,7 @@ impl Variable {
             values: None,
             partition,
             map,
+            members: OnceLock::new(),
         }
     }
 
@@ -151,6 +162,7 @@ impl Variable {
             values: None,
             partition: self.partition.clone(),
             map,
+            members: OnceLock::new(),
         }
     }
 
@@ -270,6 +282,25 @@ impl Variable {
         }
         set.release(rows);
         Ok(classes)
+    }
+
+    /// The same variable, read off the partition of another that has the same classes.
+    pub(crate) fn over(self, other: Self) -> Self {
+        Self { partition: other.partition, map: other.map, members: other.members, ..self }
+    }
+
+    pub(crate) fn members(&self) -> &Members {
+        self.members.get_or_init(|| {
+            let largest = (0..self.counts.len()).max_by(|&a, &b| self.counts[a].total_cmp(&self.counts[b]));
+            let rest = largest.filter(|_| !self.is_partial() && self.map.len() > 8);
+            let mut groups = vec![Vec::new(); self.counts.len()];
+            for ((member, &class), &count) in (0..).zip(&self.map).zip(&self.partition.counts) {
+                if count > 0.0 && class != LEFT_OUT && Some(class as usize) != rest {
+                    groups[class as usize].push(member);
+                }
+            }
+            Members { groups, rest }
+        })
     }
 
     /// Whether its classes are just those that are accumulated.

@@ -69,6 +69,13 @@ fn check(sums: &ClassSums, batch: &Batch, shapes: &[Shape], labels: &[Vec<u32>])
                 );
                 compare(found.as_slice().unwrap(), power, &|label| label == class);
             }
+            let classes = 0..shape.classes as u32;
+            let groups = [classes.clone().step_by(2).collect(), Vec::new(), classes.rev().collect()];
+            for (group, found) in
+                groups.iter().zip(sums.grouped(variable, &groups, power, all.clone()).outer_iter())
+            {
+                compare(found.as_slice().unwrap(), power, &|label| group.contains(&(label as u32)));
+            }
         }
         if shape.totals && sums.counts(variable).iter().any(|&count| count > 0) {
             compare(&sums.total(variable, 2, all.clone()), 2, &|label| label < shape.classes);

@@ -187,6 +187,15 @@ impl Sums for Snapshot {
         self.sums.slice(s![power - 1, .., columns]).as_standard_layout().into_owned()
     }
 
+    fn grouped(&self, _: usize, groups: &[Vec<u32>], power: usize, columns: Range<usize>) -> Array2<f64> {
+        Array2::from_shape_fn((groups.len(), columns.len()), |(group, at)| {
+            groups[group]
+                .iter()
+                .map(|&class| self.sums[(power - 1, class as usize, columns.start + at)])
+                .sum()
+        })
+    }
+
     fn total(&self, slot: usize, power: usize, columns: Range<usize>) -> Vec<f64> {
         Sums::sums(self, slot, power, columns).sum_axis(Axis(0)).to_vec()
     }

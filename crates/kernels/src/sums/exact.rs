@@ -19,7 +19,8 @@ use super::{Aligned, CHUNK, Cells, Shape, lanewise};
 use crate::Grouping;
 use crate::isa::InstructionSet;
 
-const MOST_PENDING: usize = u16::MAX as usize;
+/// The most samples in a lane.
+pub(super) const MOST_PENDING: usize = u16::MAX as usize;
 
 /// Rows of sums, one a class or a single pooled one: 32-bit lanes in front of wide integers.
 #[derive(Clone)]
@@ -45,29 +46,40 @@ impl Ledger {
         }
     }
 
-    /// What one chunk's lanes hold, which is below 2⁴⁶ and so exact, in column order.
+    /// What one chunk's lanes hold in some rows together, in column order. With at most [`MOST_PENDING`] samples among
+    /// them, that is below 2⁴⁶ and so exact.
     #[inline(always)]
-    fn unsettled(&self, row: usize, chunk: usize) -> [f64; CHUNK] {
-        let at = self.cells.at(row, chunk);
-        let lanes = &self.lanes[at].0;
+    fn unsettled(&self, rows: &[u32], chunk: usize) -> [f64; CHUNK] {
+        let lanes = self.added(&self.lanes, rows, chunk);
         let mut values = [0.0; CHUNK];
-        match self.top_halves.get(at) {
+        if self.top_halves.is_empty() {
             // Sums, and 8-bit squares, which stay below 2³¹.
-            None => values = lanewise(|at| f64::from(lanes[at])),
-            Some(Aligned(tops)) => {
-                for at in 0..CHUNK {
-                    // Flipping the sign bit turns an unsigned lane into a signed one that is 2³¹ less.
-                    let bottom =
-                        f64::from(lanes[at].wrapping_sub(tops[at] << 16) ^ i32::MIN) - f64::from(i32::MIN);
-                    values[at] = bottom + f64::from(tops[at]) * 65536.0;
-                }
+            values = lanewise(|at| f64::from(lanes[at]));
+        } else {
+            let tops = self.added(&self.top_halves, rows, chunk);
+            for at in 0..CHUNK {
+                // Flipping the sign bit turns an unsigned lane into a signed one that is 2³¹ less.
+                let bottom =
+                    f64::from(lanes[at].wrapping_sub(tops[at] << 16) ^ i32::MIN) - f64::from(i32::MIN);
+                values[at] = bottom + f64::from(tops[at]) * 65536.0;
             }
         }
         lanewise(|column| values[lane(column)])
     }
 
+    #[inline(always)]
+    fn added(&self, plane: &[Aligned<Wide>], rows: &[u32], chunk: usize) -> Wide {
+        let (first, step) = (self.cells.at(0, chunk), self.cells.at(1, 0));
+        let mut total = plane[first + rows[0] as usize * step].0;
+        for &row in &rows[1..] {
+            let Aligned(lanes) = &plane[first + row as usize * step];
+            total = lanewise(|at| total[at].wrapping_add(lanes[at]));
+        }
+        total
+    }
+
     fn totals(&self, row: usize, chunk: usize) -> [i128; CHUNK] {
-        let (lanes, settled) = (self.unsettled(row, chunk), self.settled[row].get(chunk));
+        let (lanes, settled) = (self.unsettled(&[row as u32], chunk), self.settled[row].get(chunk));
         std::array::from_fn(|column| {
             i128::from(lanes[column] as i64) + settled.map_or(0, |settled| settled[column])
         })
@@ -209,11 +221,11 @@ impl Exact {
         }
     }
 
-    /// Σ(x − pivot) over a class of `count` rows. Pivots are whole numbers.
+    /// Σ(x − pivot) over classes of `count` rows in all: one class, or at most [`MOST_PENDING`] rows. Pivots are whole numbers.
     #[inline(always)]
-    pub fn sums(&self, class: usize, count: u64, chunk: usize, pivot: &[f64; CHUNK]) -> [f64; CHUNK] {
-        let (offset, mut sums) = (f64::from(self.offset), self.sums.unsettled(class, chunk));
-        if let Some(settled) = self.sums.settled[class].get(chunk) {
+    pub fn sums(&self, classes: &[u32], count: u64, chunk: usize, pivot: &[f64; CHUNK]) -> [f64; CHUNK] {
+        let (offset, mut sums) = (f64::from(self.offset), self.sums.unsettled(classes, chunk));
+        if let Some(settled) = self.sums.settled[classes[0] as usize].get(chunk) {
             (0..CHUNK).for_each(|at| sums[at] += settled[at] as i64 as f64);
         }
         let count = count as f64;
@@ -221,22 +233,11 @@ impl Exact {
         lanewise(|at| sums[at] - count * (pivot[at] - offset))
     }
 
-    /// Σ(x − pivot) over all classes, if there are few enough rows to add them up in the lanes.
-    #[inline(always)]
-    pub fn small_total(&self, count: u64, chunk: usize, pivot: &[f64; CHUNK]) -> Option<[f64; CHUNK]> {
-        let mut total = (count <= MOST_PENDING as u64).then_some([0; CHUNK])?;
-        for class in 0..self.sums.cells.classes {
-            let Aligned(lanes) = &self.sums.lanes[self.sums.cells.at(class, chunk)];
-            total = lanewise(|at| total[at] + lanes[at]);
-        }
-        Some(lanewise(|at| f64::from(total[lane(at)]) - count as f64 * (pivot[at] - f64::from(self.offset))))
-    }
-
-    /// Σ(x − pivot)² over one row of squares, whose `count` samples have the given Σ(x − pivot).
+    /// Σ(x − pivot)² over such rows of squares, whose `count` samples have the given Σ(x − pivot).
     #[inline(always)]
     pub fn squares(
         &self,
-        row: usize,
+        rows: &[u32],
         count: u64,
         chunk: usize,
         pivot: &[f64; CHUNK],
@@ -245,11 +246,11 @@ impl Exact {
         let ledger = self.squares.as_ref().expect("the shape keeps squares");
         let pivot = lanewise(|at| pivot[at] - f64::from(self.offset));
         // Σx² − m(2Σ(x − m) + nm). With nothing settled every term is below 2⁵³, so floats are exact.
-        if ledger.settled[row].is_empty() {
-            let (raw, count) = (ledger.unsettled(row, chunk), count as f64);
+        if ledger.settled[rows[0] as usize].is_empty() {
+            let (raw, count) = (ledger.unsettled(rows, chunk), count as f64);
             return lanewise(|at| raw[at] - pivot[at] * (2.0 * sums[at] + count * pivot[at]));
         }
-        let raw = ledger.totals(row, chunk);
+        let raw = ledger.totals(rows[0] as usize, chunk);
         std::array::from_fn(|at| {
             let (pivot, sum) = (i128::from(pivot[at] as i32), i128::from(sums[at] as i64));
             (raw[at] - pivot * (2 * sum + i128::from(count) * pivot)) as f64

@@ -5,6 +5,7 @@ use std::ops::Range;
 use ndarray::Array2;
 use sidelight_traces::SampleType;
 
+use super::exact::MOST_PENDING;
 use super::{CHUNK, ClassSums, Shape, chunk_start, lanewise};
 use crate::vectorized;
 
@@ -69,41 +70,91 @@ impl ClassSums {
         values
     }
 
-    /// Σ(x − pivot)ᵖ over all classes. Beyond the degree, power 2 is there if the shape has `totals`.
-    pub fn total(&self, variable: usize, power: usize, columns: Range<usize>) -> Vec<f64> {
-        let of = &self.variables[variable];
-        let count = of.counts.iter().sum();
-        let over_classes = |power, chunk| {
+    /// Groups × columns: the same, over the classes in each group.
+    pub fn grouped(
+        &self,
+        variable: usize,
+        groups: &[Vec<u32>],
+        power: usize,
+        columns: Range<usize>,
+    ) -> Array2<f64> {
+        let mut sums = Vec::with_capacity(groups.len() * columns.len());
+        for classes in groups {
+            let batches = self.batches(variable, classes);
             vectorized(
                 #[inline(always)]
                 || {
-                    if let Some(exact) = of.exact.as_ref().filter(|_| power == 1)
-                        && let Some(total) = exact.small_total(count, chunk, self.pivot_of(chunk))
-                    {
-                        return total;
-                    }
-                    let mut total = [0.0; CHUNK];
-                    for class in (0..of.counts.len()).filter(|&class| of.counts[class] > 0) {
-                        let sums = self.chunk(variable, class, power, chunk);
-                        (0..CHUNK).for_each(|at| total[at] += sums[at]);
-                    }
-                    total
+                    self.extend(
+                        &mut sums,
+                        columns.clone(),
+                        #[inline(always)]
+                        |chunk| {
+                            let mut total = [0.0; CHUNK];
+                            for &(classes, count) in &batches {
+                                let sums = self.chunk_of(variable, (classes, count), power, chunk);
+                                total = lanewise(|at| total[at] + sums[at]);
+                            }
+                            total
+                        },
+                    )
                 },
-            )
-        };
-        self.collect(columns, |chunk| match (&of.exact, &of.powers) {
-            _ if power <= of.shape.degree => over_classes(power, chunk),
-            (Some(exact), _) => exact.squares(0, count, chunk, self.pivot_of(chunk), &over_classes(1, chunk)),
-            (None, powers) => powers.as_ref().expect("one kind of sums is kept").pooled_squares(chunk),
-        })
+            );
+        }
+        Array2::from_shape_vec((groups.len(), columns.len()), sums).expect("the length is their product")
+    }
+
+    /// Runs of classes whose exact sums can be added in their lanes, each with its count of rows.
+    fn batches<'a>(&self, variable: usize, mut classes: &'a [u32]) -> Vec<(&'a [u32], u64)> {
+        let (counts, mut batches) = (self.counts(variable), Vec::new());
+        while let Some(&first) = classes.first() {
+            let (mut length, mut rows) = (1, counts[first as usize]);
+            while let Some(more) = classes.get(length).map(|&class| rows + counts[class as usize])
+                && more <= MOST_PENDING as u64
+            {
+                (length, rows) = (length + 1, more);
+            }
+            batches.push((&classes[..length], rows));
+            classes = &classes[length..];
+        }
+        batches
+    }
+
+    /// Σ(x − pivot)ᵖ over all classes. Beyond the degree, power 2 is there if the shape has `totals`.
+    pub fn total(&self, variable: usize, power: usize, columns: Range<usize>) -> Vec<f64> {
+        let of = &self.variables[variable];
+        let all = [(0..of.counts.len() as u32).collect()];
+        let total = |power| self.grouped(variable, &all, power, columns.clone()).into_raw_vec_and_offset().0;
+        match (&of.exact, &of.powers) {
+            _ if power <= of.shape.degree => total(power),
+            (Some(exact), _) => {
+                let (count, sums) = (of.counts.iter().sum(), total(1));
+                self.collect(columns.clone(), |chunk| {
+                    exact.squares(
+                        &[0],
+                        count,
+                        chunk,
+                        self.pivot_of(chunk),
+                        &self.part(&sums, &columns, chunk),
+                    )
+                })
+            }
+            (None, powers) => self.collect(columns, |chunk| {
+                powers.as_ref().expect("one kind of sums is kept").pooled_squares(chunk)
+            }),
+        }
+    }
+
+    /// One chunk's part of the values of some columns, and 0 outside them.
+    fn part(&self, values: &[f64], columns: &Range<usize>, chunk: usize) -> [f64; CHUNK] {
+        let first = chunk_start(chunk, self.columns).wrapping_sub(columns.start);
+        lanewise(|at| values.get(first.wrapping_add(at)).copied().unwrap_or(0.0))
     }
 
     /// Σ n(m − centre)² over the classes, where n is a class's count and m its mean of x − pivot.
     pub fn scatter_of_means(&self, variable: usize, centre: &[f64], columns: Range<usize>) -> Vec<f64> {
         let counts = self.counts(variable);
         self.collect(columns.clone(), |chunk| {
-            let first = chunk_start(chunk, self.columns).wrapping_sub(columns.start);
-            let centre = lanewise(|at| centre.get(first.wrapping_add(at)).copied().unwrap_or(0.0));
+            let centre = self.part(centre, &columns, chunk);
             vectorized(
                 #[inline(always)]
                 || {
@@ -139,15 +190,34 @@ impl ClassSums {
 
     #[inline(always)]
     pub(super) fn chunk(&self, variable: usize, class: usize, power: usize, chunk: usize) -> [f64; CHUNK] {
+        self.chunk_of(variable, (&[class as u32], self.counts(variable)[class]), power, chunk)
+    }
+
+    /// One chunk's sums over one of [`Self::batches`].
+    #[inline(always)]
+    fn chunk_of(
+        &self,
+        variable: usize,
+        (classes, count): (&[u32], u64),
+        power: usize,
+        chunk: usize,
+    ) -> [f64; CHUNK] {
         let (of, pivot) = (&self.variables[variable], self.pivot_of(chunk));
         assert!((1..=of.shape.degree).contains(&power));
-        let count = of.counts[class];
         match (&of.exact, power) {
-            (Some(exact), 1) => exact.sums(class, count, chunk, pivot),
+            (Some(exact), 1) => exact.sums(classes, count, chunk, pivot),
             (Some(exact), 2) => {
-                exact.squares(class, count, chunk, pivot, &exact.sums(class, count, chunk, pivot))
+                exact.squares(classes, count, chunk, pivot, &exact.sums(classes, count, chunk, pivot))
             }
-            _ => of.powers.as_ref().expect("higher powers are floats").sums(class, power, chunk),
+            _ => {
+                let powers = of.powers.as_ref().expect("higher powers are floats");
+                let mut total = powers.sums(classes[0] as usize, power, chunk);
+                for &class in &classes[1..] {
+                    let sums = powers.sums(class as usize, power, chunk);
+                    total = lanewise(|at| total[at] + sums[at]);
+                }
+                total
+            }
         }
     }
 
