@@ -122,6 +122,12 @@ def test_labels_from_arrays(read, tmp_path, labels):
     assert np.array_equal(read("a.npy", "--labels", "l.npy")["labels"], GROUPS)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2"])
+def test_only_the_numbers_that_occur_are_classes(run_json, tmp_path, dtype):
+    np.save(tmp_path / "l.npy", np.where(GROUPS == GROUPS[0], 200, 7).astype(dtype))
+    assert run_json("detect", "a.npy", "--labels", "l.npy")["health"]["groups"][0]["labels"] == ["7", "200"]
+
+
 def test_spellings_of_one_word_are_one_class(read, error, tmp_path):
     spellings = [["fix\u00e9 a", "fixe\u0301  a", "FIX\u00c9\u00a0A"], ["random", "\uff52andom", "Random."]]
     words = [spellings[group][row % 3] for row, group in enumerate(GROUPS)]

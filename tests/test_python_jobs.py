@@ -328,3 +328,9 @@ def test_scores_from_an_outside_model(random):
     logits = np.eye(9)[classes] + random.normal(size=(300, 9))
     result = sl.attack(logits, scores="logs", plaintext=plaintext, key=key, byte=2)
     assert result.ranks.tolist() == [0] and 1 < result.traces_to_disclosure < 300
+
+
+def test_a_public_capture_leaks_and_gives_its_key(shared):
+    capture = sl.open(shared / "cw-project-jitter" / "jittertime.cwp", align=True)
+    assert sl.evaluate(capture).verdict == "leak"
+    assert sl.attack(capture.traces[:], plaintext=capture.plaintext).key == capture.key.tobytes().hex()

@@ -165,15 +165,6 @@ impl Score {
     }
 }
 
-/// Turns Σxᵖ, for each p from 0, into Σ(x + shift)ᵖ. The rounds build up the binomial expansion as Pascal's triangle does.
-pub(crate) fn shift_sums<T: num_traits::NumAssign + Copy>(sums: &mut [T], shift: T) {
-    for lowest in 1..sums.len() {
-        for power in (lowest..sums.len()).rev() {
-            sums[power] += shift * sums[power - 1];
-        }
-    }
-}
-
 #[inline(always)]
 fn add_product(out: &mut [f64], a: &[f64], b: &[f64]) {
     for ((out, a), b) in out.iter_mut().zip(a).zip(b) {

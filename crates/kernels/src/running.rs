@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use rayon::prelude::*;
-use sidelight_traces::{Batch, Result, SampleType};
+use sidelight_traces::{Batch, Gathered, Result, SampleType};
 
 use crate::spans::{even_spans, even_strips, spans};
 use crate::sums::saved;
@@ -37,8 +37,8 @@ pub struct RunningSums {
     shapes: Vec<Shape>,
     /// The strips, and then as many again for each other thread that has taken rows.
     copies: Vec<Vec<ClassSums>>,
-    /// Rows that are yet to be added, as words so that samples of any type are aligned.
-    gathered: Vec<u64>,
+    /// Rows that are yet to be added.
+    gathered: Gathered,
     /// Their labels, by variable.
     gathered_labels: Vec<Vec<u32>>,
 }
@@ -51,10 +51,11 @@ impl RunningSums {
 
     fn of(strips: Vec<ClassSums>) -> Self {
         let (sample_type, shapes) = (strips[0].sample_type(), strips[0].shapes());
+        let columns = strips.iter().map(ClassSums::columns).sum();
         Self {
             sample_type,
-            columns: strips.iter().map(ClassSums::columns).sum(),
-            gathered: Vec::new(),
+            columns,
+            gathered: Gathered::new(sample_type, columns),
             gathered_labels: vec![Vec::new(); shapes.len()],
             shapes,
             copies: vec![strips],
@@ -79,24 +80,15 @@ impl RunningSums {
     /// If its type or width does not fit.
     pub fn update(&mut self, batch: &Batch, labels: Labels) {
         assert_eq!((batch.sample_type(), batch.columns()), (self.sample_type, self.columns));
-        let row_bytes = self.columns * self.sample_type.bytes();
         let gathers = self.shapes.iter().filter(|shape| shape.classes > 16).count() > 2;
-        let wanted = if gathers { GATHERED_ROWS.min(GATHERED_BYTES / row_bytes) } else { 0 };
+        let wanted = if gathers { GATHERED_ROWS.min(GATHERED_BYTES / self.gathered.row_bytes()) } else { 0 };
         if batch.rows() >= wanted / 4 {
             return self.add(batch, labels);
         }
-        if self.gathered_labels[0].len() + batch.rows() > wanted {
+        if self.gathered.rows() + batch.rows() > wanted {
             self.add_gathered();
         }
-        // Zeroed memory is not touched until it is written.
-        if self.gathered.is_empty() {
-            self.gathered = vec![0; (wanted * row_bytes).div_ceil(8)];
-        }
-        let free =
-            &mut bytemuck::cast_slice_mut(&mut self.gathered)[self.gathered_labels[0].len() * row_bytes..];
-        for (row, place) in (0..batch.rows()).zip(free.chunks_exact_mut(row_bytes)) {
-            place.copy_from_slice(batch.row_bytes(row));
-        }
+        self.gathered.push(batch);
         for (variable, gathered) in self.gathered_labels.iter_mut().enumerate() {
             gathered.extend(labels(variable, 0..batch.rows()));
         }
@@ -109,7 +101,7 @@ impl RunningSums {
     pub fn merge(&mut self, other: &Self) {
         assert_eq!(self.layout(), other.layout());
         other.copies.iter().for_each(|copy| merge_strips(&mut self.copies[0], copy));
-        self.add_words(&other.gathered, &other.gathered_labels);
+        self.add_labelled(&other.gathered.batch(), &other.gathered_labels);
     }
 
     /// The sums of all rows so far.
@@ -137,20 +129,17 @@ impl RunningSums {
     }
 
     fn add_gathered(&mut self) {
-        let words = std::mem::take(&mut self.gathered);
+        let mut gathered =
+            std::mem::replace(&mut self.gathered, Gathered::new(self.sample_type, self.columns));
         let labels = std::mem::replace(&mut self.gathered_labels, vec![Vec::new(); self.shapes.len()]);
-        self.add_words(&words, &labels);
-        self.gathered = words;
+        self.add_labelled(&gathered.take(), &labels);
+        self.gathered = gathered;
     }
 
-    fn add_words(&mut self, words: &[u64], labels: &[Vec<u32>]) {
-        let (shape, row_bytes) = ((labels[0].len(), self.columns), self.columns * self.sample_type.bytes());
-        if shape.0 == 0 {
-            return;
+    fn add_labelled(&mut self, batch: &Batch, labels: &[Vec<u32>]) {
+        if batch.rows() > 0 {
+            self.add(batch, &|variable, rows| labels[variable][rows].to_vec());
         }
-        let batch = Batch::lend(self.sample_type, bytemuck::cast_slice(words), shape, row_bytes)
-            .expect("the rows were gathered");
-        self.add(&batch, &|variable, rows| labels[variable][rows].to_vec());
     }
 
     fn add(&mut self, batch: &Batch, labels: Labels) {

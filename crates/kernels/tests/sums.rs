@@ -201,6 +201,20 @@ fn full_range_samples_do_not_overflow_in_billions_of_rows() {
 }
 
 #[test]
+fn groups_of_classes_stay_exact_past_what_one_lane_holds() {
+    let (shapes, rows) = ([Shape { classes: 6, degree: 2, totals: true }], 200_000);
+    // The first class outgrows its lanes, and the others do so only together.
+    let labels = [(0..rows as u32).map(|row| (row % 9).saturating_sub(3)).collect::<Vec<_>>()];
+    let sample = |(row, column)| if column == 0 || row % 50 > 0 { i16::MIN } else { i16::MAX };
+    let batch = Batch::from(Array2::from_shape_fn((rows, 2), sample));
+    let mut sums = ClassSums::new(SampleType::I16, 2, &shapes);
+    for span in spans(0..rows, Grouping::MAX_ROWS) {
+        sums.update(&batch.slice(span.clone(), 0..2), &groupings(&shapes, &labels, span));
+    }
+    check(&sums, &batch, &shapes, &labels);
+}
+
+#[test]
 fn running_sums_match_a_naive_loop_for_any_batches_threads_and_saves() {
     let shape = |(classes, degree, totals)| Shape { classes, degree, totals };
     let many = [(40, 1, true), (256, 1, false), (256, 1, false), (256, 1, false)].map(shape);
@@ -293,9 +307,13 @@ impl Sweep for Collect {
 
 #[test]
 fn the_driver_gives_the_same_sums_for_any_threads_and_budget() {
-    for (rows, columns, classes, memory) in
-        [(3000, 70, 2, 1 << 30), (3000, 70, 2, 20_000), (200, 1300, 9, 1 << 30), (700, 150, 9, 30_000)]
-    {
+    for (rows, columns, classes, memory) in [
+        (3000, 70, 2, 1 << 30),
+        (3000, 70, 2, 20_000),
+        (200, 1300, 9, 1 << 30),
+        (700, 150, 9, 30_000),
+        (60, 1500, 256, 1 << 30),
+    ] {
         let shapes = vec![Shape { classes, degree: 2, totals: true }];
         let batch = random_batch(SampleType::I16, rows, columns, 5);
         let job = Collect(SampleType::I16, shapes.clone(), random_labels(&shapes, rows, 5));

@@ -2,12 +2,12 @@
 
 use std::sync::Mutex;
 
+use sidelight_kernels::shift_sums;
 use sidelight_stats::distribution::student;
 
 use super::blocks::{Blocks, StepDown};
 use super::tails::permuted;
 use super::welch::Welch;
-use crate::score::shift_sums;
 use crate::tile::PowerSums;
 use crate::{Extent, Kind, Level, Needs, Points, Statistic, Suspect, Test, Tile, Variable};
 
@@ -49,7 +49,7 @@ impl Moment {
             let raw = sums.iter().map(|sums| sums[(group, column)] / count);
             let mut central: Vec<_> = std::iter::once(1.0).chain(raw).collect();
             let level = central[1];
-            shift_sums(&mut central, -level);
+            shift_sums(&mut central, |moment, lower| moment - level * lower);
             let scale = if self.order > 2 { central[2].powf(self.order as f64 / 2.0) } else { 1.0 };
             let mean = if self.order == 1 { level } else { central[self.order] / scale };
             (mean, (central[2 * self.order] - central[self.order].powi(2)) / (scale * scale * count))

@@ -8,8 +8,8 @@ mod timing;
 use std::ops::Range;
 
 use ndarray::{Array1, Array2, Array3, Axis, Zip, s};
+use sidelight_kernels::shift_sums;
 
-use crate::score::shift_sums;
 use crate::tile::Sums;
 pub use judge::{Comparison, judge};
 pub(crate) use keep::Keeping;
@@ -137,7 +137,7 @@ impl Snapshot {
             Zip::from(class.columns_mut()).and(&self.pivot).and(&pivot).for_each(|mut sums, old, new| {
                 column[0] = count as f64;
                 column[1..].iter_mut().zip(&sums).for_each(|(copy, sum)| *copy = *sum);
-                shift_sums(&mut column, old - new);
+                shift_sums(&mut column, |sum, lower| sum + (old - new) * lower);
                 sums.iter_mut().zip(&column[1..]).for_each(|(sum, moved)| *sum = *moved);
             });
         }
@@ -150,7 +150,7 @@ impl Snapshot {
             let (pivot, count) = (i128::from(self.pivot[column] as i64), i128::from(self.counts[class]));
             let mut sums = [count, 0, 0];
             (0..=power).for_each(|lower| sums[lower + 1] = self.sums[(lower, class, column)].round() as i128);
-            shift_sums(&mut sums, pivot);
+            shift_sums(&mut sums, |sum, lower| sum + pivot * lower);
             sums[power + 1]
         };
         self.exact = Some(Array3::from_shape_fn((2, self.counts.len(), self.pivot.len()), raw));
@@ -166,7 +166,7 @@ impl Snapshot {
         for (class, &count) in self.counts.iter().enumerate() {
             for (column, pivot) in pivot.iter().enumerate() {
                 let mut sums = [count.into(), exact[(0, class, column)], exact[(1, class, column)]];
-                shift_sums(&mut sums, -pivot);
+                shift_sums(&mut sums, |sum, lower| sum - pivot * lower);
                 (0..2).for_each(|power| self.sums[(power, class, column)] = sums[power + 1] as f64);
             }
         }

@@ -10,8 +10,8 @@ use sidelight_traces::{Sample, SampleType};
 use super::tile::{Step, Tile};
 use super::words::Words;
 use super::{Aligned, CHUNK, Cells, Shape, exact_powers, lanewise};
-use crate::Grouping;
 use crate::isa::{InstructionSet, Kernel};
+use crate::{Grouping, shift_sums};
 
 pub(super) type Lanes = Aligned<[f64; CHUNK]>;
 
@@ -82,7 +82,7 @@ impl Powers {
         &mut self.sums
     }
 
-    /// Adds sums whose pivot is greater by `shift`, expanding ((x − theirs) + shift)ᵖ binomially.
+    /// Adds sums whose pivot is greater by `shift`.
     /// `their_sums` gives those of a class, power and chunk, the skipped powers too.
     pub fn merge(
         &mut self,
@@ -98,17 +98,13 @@ impl Powers {
             let ours = &mut self.sums[self.cells.at(class, chunk) * self.kept..];
             let (count, shift) = (counts[class] as f64, &shift[chunk]);
             theirs.clear();
+            theirs.push([count; CHUNK]);
             theirs.extend((1..=self.degree).map(|power| their_sums(class, power, chunk)));
             if let Some(Aligned(pooled)) = self.pooled_squares.get_mut(chunk) {
-                (0..CHUNK).for_each(|at| pooled[at] += shift[at] * (2.0 * theirs[0][at] + count * shift[at]));
+                (0..CHUNK).for_each(|at| pooled[at] += shift[at] * (2.0 * theirs[1][at] + count * shift[at]));
             }
-            for (power, Aligned(ours)) in (self.skipped + 1..=self.degree).zip(ours) {
-                // Horner's rule in the shift, over the terms C(p, k) · Σ(x − theirs)ᵏ.
-                let (mut moved, mut choose) = ([count; CHUNK], 1.0);
-                for (lower, theirs) in (1..=power).zip(&theirs) {
-                    choose = choose * (power + 1 - lower) as f64 / lower as f64;
-                    (0..CHUNK).for_each(|at| moved[at] = moved[at] * shift[at] + choose * theirs[at]);
-                }
+            shift_sums(&mut theirs, |sums, lower| lanewise(|at| sums[at] + shift[at] * lower[at]));
+            for (Aligned(ours), moved) in ours.iter_mut().zip(&theirs[self.skipped + 1..]) {
                 (0..CHUNK).for_each(|at| ours[at] += moved[at]);
             }
         }

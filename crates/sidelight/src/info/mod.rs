@@ -116,6 +116,13 @@ pub fn info(run: &Info, context: &Context) -> Result<Description> {
 }
 
 /// Describes a capture that is at hand, with the preprocessing that `run` names.
+///
+/// ```
+/// let capture = sidelight::evaluate::demo_device(1).capture()?.rows(0..50);
+/// let description = sidelight::info::info_on(&Default::default(), capture, &Default::default())?;
+/// assert_eq!((description.traces, description.samples), (50, 1000));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn info_on(run: &Info, capture: Capture<'_>, context: &Context) -> Result<Description> {
     describe(run, Opened { capture, format: "array", scale: None, sample_rate: None }, context)
 }

@@ -1,7 +1,7 @@
 //! Small batches, gathered until they are worth a pass and can be screened together.
 
 use ndarray::Array2;
-use sidelight_traces::{Batch, Capture, Labels, Pipeline, SampleAxis, SampleType};
+use sidelight_traces::{Capture, Gathered, Labels, Pipeline, SampleAxis, SampleType};
 
 use crate::Result;
 
@@ -31,21 +31,15 @@ impl Layout {
         }
     }
 
-    fn row_bytes(&self) -> usize {
-        self.samples * self.sample_type.bytes()
-    }
-
     fn block_rows(&self) -> usize {
-        (BLOCK_BYTES / self.row_bytes()).clamp(16, 1 << 16)
+        (BLOCK_BYTES / (self.samples * self.sample_type.bytes())).clamp(16, 1 << 16)
     }
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Waiting {
     layout: Layout,
-    rows: usize,
-    /// The samples, in words so that any type is aligned.
-    words: Vec<u64>,
+    traces: Gathered,
     labels: Vec<Labels>,
     texts: [Vec<u8>; 2],
 }
@@ -60,32 +54,28 @@ impl Waiting {
             values: None,
         };
         let labels = capture.labels.iter().map(empty).collect();
-        Self { layout: Layout::of(capture), rows: 0, words: Vec::new(), labels, texts: Default::default() }
+        let traces = Gathered::new(capture.traces.sample_type(), capture.traces.samples());
+        Self { layout: Layout::of(capture), traces, labels, texts: Default::default() }
     }
 
     pub fn rows(&self) -> usize {
-        self.rows
+        self.traces.rows()
     }
 
     pub fn is_full(&self) -> bool {
-        self.rows >= self.layout.block_rows()
+        self.rows() >= self.layout.block_rows()
     }
 
     /// Takes a batch, unless it is unlike the others or large enough by itself.
     pub fn add(&mut self, capture: &Capture) -> Result<bool> {
-        let (rows, size) = (capture.traces.traces(), self.layout.row_bytes());
+        let rows = capture.traces.traces();
         if 8 * rows > self.layout.block_rows().max(128)
             || !capture.rejected.is_empty()
             || Layout::of(capture) != self.layout
         {
             return Ok(false);
         }
-        let batch = capture.traces.read(0..rows, 0..self.layout.samples)?;
-        self.words.resize(self.words.len().max(((self.rows + rows) * size).div_ceil(8)), 0);
-        let free = &mut bytemuck::cast_slice_mut(&mut self.words)[self.rows * size..];
-        (0..rows)
-            .zip(free.chunks_exact_mut(size))
-            .for_each(|(row, free)| free.copy_from_slice(batch.row_bytes(row)));
+        self.traces.push(&capture.traces.read(0..rows, 0..self.layout.samples)?);
         for (ours, theirs) in self.labels.iter_mut().zip(&capture.labels) {
             let mut known = vec![None; theirs.names.len()];
             for &class in &theirs.classes {
@@ -101,16 +91,14 @@ impl Waiting {
         for (ours, theirs) in self.texts.iter_mut().zip([&capture.plaintext, &capture.ciphertext]) {
             ours.extend(theirs.iter().flatten());
         }
-        self.rows += rows;
+
         Ok(true)
     }
 
     /// All that is waiting, which then waits no more.
     pub fn take(&mut self) -> Capture<'_> {
-        let Layout { sample_type, samples, axis, steps, texts, .. } = self.layout.clone();
-        let rows = std::mem::take(&mut self.rows);
-        let (bytes, stride) = (bytemuck::cast_slice(&self.words), self.layout.row_bytes());
-        let batch = Batch::lend(sample_type, bytes, (rows, samples), stride).expect("the rows were copied");
+        let Layout { axis, steps, texts, .. } = self.layout.clone();
+        let (rows, batch) = (self.rows(), self.traces.take());
         let [plaintext, ciphertext] = [0, 1].map(|side| {
             Array2::from_shape_vec((rows, texts[side]?), std::mem::take(&mut self.texts[side])).ok()
         });
