@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 use serde::Serialize;
-use sidelight_kernels::vectorized;
+use sidelight_kernels::{prefetch, vectorized};
 use sidelight_stats::distribution::student;
 
 use crate::guessing::{Guessing, Orderings, Tally};
@@ -18,6 +18,8 @@ use crate::subkey::Guesses;
 const FLOOR: f32 = -87.0;
 /// Per-trace scores are tried at full weight, at half, and so on.
 pub(crate) const TEMPERS: usize = 10;
+/// How many traces ahead their scores are asked for.
+const ROWS_AHEAD: usize = 3;
 
 /// A candidate's rank: the number of better ones, plus half of those that tie with it. NaN is worst.
 #[inline]
@@ -174,17 +176,21 @@ impl<'a> Scores<'a> {
     /// Adds up the traces in `order`, and calls `visit(index, totals)` as each of the rising `counts` is reached.
     pub fn accumulate(
         &self,
-        order: impl IntoIterator<Item = usize>,
+        order: impl IntoIterator<Item = usize, IntoIter: Clone>,
         counts: &[usize],
         mut visit: impl FnMut(usize, &[f64]),
     ) {
         let (mut order, mut totals, mut done) = (order.into_iter(), vec![0.0; self.candidates()], 0);
-        let mut room = [0.0; 256];
+        let (mut room, mut ahead) = ([0.0; 256], order.clone().skip(ROWS_AHEAD));
         vectorized(
             #[inline(always)]
             || {
                 for (index, &count) in counts.iter().enumerate() {
                     for trace in order.by_ref().take(count - done) {
+                        // No processor foresees a random ordering.
+                        if let Some(later) = ahead.next().filter(|&later| later < self.traces()) {
+                            self.stored(later).iter().step_by(16).for_each(|score| prefetch(score));
+                        }
                         for (total, &score) in totals.iter_mut().zip(self.row(trace, &mut room)) {
                             *total += f64::from(score);
                         }
@@ -214,7 +220,7 @@ impl<'a> Scores<'a> {
         }
         let ranks = |ordering| {
             let mut ranks = vec![0.0; counts.len()];
-            self.accumulate(orderings.order(ordering, available), &counts, |at, totals| {
+            self.accumulate(orderings.order(ordering, available).iter().copied(), &counts, |at, totals| {
                 ranks[at] = rank(totals, truth)
             });
             ranks

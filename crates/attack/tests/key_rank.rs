@@ -62,9 +62,9 @@ fn knowing_nothing_is_the_middle_rank() {
 fn the_search_tries_each_key_once_and_likely_keys_early() {
     let mut random = random(3);
     let scores: Vec<Vec<f64>> = (0..4).map(|_| (0..8).map(|_| normal(&mut random)).collect()).collect();
-    let mut seen = std::collections::HashSet::new();
-    assert_eq!(search_keys(&scores, usize::MAX, |key| !seen.insert(key.to_vec())), None);
-    assert_eq!(seen.len(), 4096);
+    let seen = std::sync::Mutex::new(std::collections::HashSet::new());
+    assert_eq!(search_keys(&scores, usize::MAX, |key| !seen.lock().unwrap().insert(key.to_vec())), None);
+    assert_eq!(seen.lock().unwrap().len(), 4096);
     for truth in [[1, 2, 3, 4], [0, 0, 0, 0], [7, 3, 5, 1]] {
         let (key, tried) = search_keys(&scores, 4096, |key| key == truth).unwrap();
         assert!(key == truth && (tried as f64) < 2.0 * (exact(&scores, &truth) + 1.0));

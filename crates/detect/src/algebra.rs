@@ -1,6 +1,7 @@
 //! The little linear algebra that regressions and tests of several samples share.
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use rayon::prelude::*;
 use sidelight_kernels::linalg::{product_f64, symmetric_eigen};
 
 use crate::Variable;
@@ -8,6 +9,15 @@ use crate::Variable;
 pub(crate) fn product(a: ArrayView2<f64>, b: ArrayView2<f64>) -> Array2<f64> {
     let mut out = Array2::zeros((a.nrows(), b.ncols()));
     product_f64(out.view_mut(), false, a, b);
+    out
+}
+
+/// [`product`] on all threads, if it is large.
+pub(crate) fn shared_product(a: ArrayView2<f64>, b: ArrayView2<f64>) -> Array2<f64> {
+    let height = a.nrows().div_ceil(rayon::current_num_threads()).max(64);
+    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    let parts = out.axis_chunks_iter_mut(Axis(0), height).into_par_iter();
+    parts.zip(a.axis_chunks_iter(Axis(0), height)).for_each(|(out, a)| product_f64(out, false, a, b));
     out
 }
 

@@ -7,12 +7,13 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ndarray::{Array1, Array2, Axis};
+use rayon::prelude::*;
 use sidelight_stats::distribution::{chi_square, fisher};
 use sidelight_stats::permutation::Terms;
 
 use super::grouping::{Group, SampleGroups};
 use super::tails::{normalise, variance_ratio};
-use crate::algebra::{product, whitening};
+use crate::algebra::{product, shared_product, whitening};
 use crate::{Extent, Kind, Level, Needs, Pass, Picture, Points, Result, Statistic, Test, Tile, Variable};
 
 /// Compares two groups' mean vectors. The statistic is T², and a hit implicates all the samples of its group.
@@ -122,28 +123,29 @@ impl Test for Hotelling {
     fn safeguard(&self, columns: &[&[f64]], seed: u64) -> f64 {
         let (groups, traces) = (self.variable.select(columns[0]).0, self.variable.traces());
         let mut values = Array2::zeros((columns.len(), groups.len()));
-        for ((mut out, column), index) in values.outer_iter_mut().zip(columns).zip(0..) {
+        let rows = values.outer_iter_mut().into_par_iter().zip(columns).enumerate().with_min_len(16);
+        rows.for_each(|(index, (mut out, column))| {
             let mut samples = self.variable.select(column).1;
             if samples.iter().any(|&sample| sample != samples[0]) {
-                normalise(&mut samples, seed.wrapping_add(index));
+                normalise(&mut samples, seed.wrapping_add(index as u64));
                 out.assign(&Array1::from(samples));
             }
+        });
+        let centre_and_whiten = |values: &mut Array2<f64>| {
+            *values -= &(values.sum_axis(Axis(1)) / traces).insert_axis(Axis(1));
+            let scatter = shared_product(values.view(), values.t());
+            whitening(scatter.view(), scatter.diag().fold(0.0, |most, &next| next.max(most)))
+        };
+        for _ in 0..2 {
+            values = shared_product(centre_and_whiten(&mut values).t(), values.view());
+            let reach = (values.nrows() as f64).sqrt() + 1.5;
+            values *=
+                &(values.pow2().sum_axis(Axis(0)) * traces).mapv(|square| (reach / square.sqrt()).min(1.0));
         }
-        for round in 0..3 {
-            if round > 0 {
-                let reach = (values.nrows() as f64).sqrt() + 1.5;
-                values *= &(values.pow2().sum_axis(Axis(0)) * traces)
-                    .mapv(|square| (reach / square.sqrt()).min(1.0));
-            }
-            values -= &(values.sum_axis(Axis(1)) / traces).insert_axis(Axis(1));
-            let scatter = product(values.view(), values.t());
-            values = product(
-                whitening(scatter.view(), scatter.diag().fold(0.0, |most, &next| next.max(most))).t(),
-                values.view(),
-            );
-        }
+        let whitening = centre_and_whiten(&mut values);
         let weights =
             Array1::from_iter(groups.iter().map(|&group| self.terms.weights()[group])).insert_axis(Axis(1));
-        self.ln_p(product(values.view(), weights.view()).pow2().sum() / traces, values.nrows()).unwrap_or(0.0)
+        let sums = product(whitening.t(), product(values.view(), weights.view()).view());
+        self.ln_p(sums.pow2().sum() / traces, sums.nrows()).unwrap_or(0.0)
     }
 }

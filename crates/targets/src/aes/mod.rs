@@ -30,6 +30,8 @@ struct AesTarget {
     states: Vec<State>,
     /// Bytes are numbered as after ShiftRows, so that byte `i` depends on byte `i` of the last round key.
     shifted: bool,
+    /// The text that its hypotheses start from, if it has any.
+    guessed_from: Option<Public>,
 }
 
 pub(crate) fn parse(name: &str) -> Result<Arc<dyn Intermediate>> {
@@ -42,7 +44,8 @@ pub(crate) fn parse(name: &str) -> Result<Arc<dyn Intermediate>> {
     if states.len() > 2 || states.get(1) == states.first() {
         return Err(Error("a distance is between two different states".into()));
     }
-    Ok(Arc::new(AesTarget { states, shifted }))
+    let target = AesTarget { states, shifted, guessed_from: None };
+    Ok(Arc::new(AesTarget { guessed_from: target.hypothesis(0).map(|guess| guess.input.text), ..target }))
 }
 
 /// The way to one state from the nearer known end of the encryption.
@@ -160,12 +163,12 @@ impl Intermediate for AesTarget {
 
     fn subkeys(&self, key: &[u8]) -> Result<Vec<u8>> {
         let aes = Aes::new(key)?;
-        let is_last = self.hypothesis(0).is_some_and(|guess| guess.input.text == Public::Ciphertext);
+        let is_last = self.guessed_from == Some(Public::Ciphertext);
         Ok(aes.round_keys()[if is_last { aes.rounds() } else { 0 }].to_vec())
     }
 
     fn master_key(&self, subkeys: &[u8]) -> Option<Vec<u8>> {
-        match self.hypothesis(0).filter(|_| subkeys.len() == 16)?.input.text {
+        match self.guessed_from.filter(|_| subkeys.len() == 16)? {
             Public::Plaintext => Some(subkeys.to_vec()),
             Public::Ciphertext => Aes::master_key(subkeys).ok(),
         }
