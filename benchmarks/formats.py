@@ -16,6 +16,7 @@ import scipy.fft
 import scipy.io
 import scipy.signal
 import zarr
+from files import cache
 from numpy.typing import NDArray
 
 RNG = np.random.default_rng(0)
@@ -75,16 +76,6 @@ def folder(name: str, traces: Traces, files: int) -> None:
     Path(name).mkdir()
     for index, part in enumerate(np.array_split(traces, files)):
         np.save(f"{name}/trace{index}.npy", part)
-
-
-def cache(path: Path) -> None:
-    """Reads files anew from disk. How a file was written decides its pages' size, and so the cost of mapping it."""
-    for own in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
-        with open(own, "rb", buffering=0) as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            while file.read(1 << 24):
-                pass
 
 
 def bare_read(path: Path) -> None:

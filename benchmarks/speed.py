@@ -22,6 +22,7 @@ from os import cpu_count
 from pathlib import Path
 
 import numpy as np
+from files import cache
 from peers import WORK, Array, Batches, Work
 from scipy import stats
 
@@ -91,6 +92,7 @@ class Bench:
         self.rust = {kind: stack.enter_context(rust(build)) for kind in types}
         for kind, traces in self.arrays.items():
             np.save(self.folder / kind, traces)
+        cache(self.folder)
 
     def timers(self, work: Work, ways: list[str]) -> dict[tuple[str, str], Timer]:
         (count, samples), role = self.int16.shape, "plaintext" if work.job == "attack" else "labels"

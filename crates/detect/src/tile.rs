@@ -126,7 +126,8 @@ impl<'a> Tile<'a> {
         let regroup = |power| {
             let mut sums = self.grouped(variable, groups, power);
             if let Some(rest) = *rest {
-                let remainder = self.total(variable, power) - sums.sum_axis(Axis(0));
+                let mut remainder = self.total(variable, power);
+                sums.outer_iter().for_each(|class| remainder -= &class);
                 sums.row_mut(rest).assign(&remainder);
             }
             Rc::new(sums)
