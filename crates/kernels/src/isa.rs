@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use pulp::aarch64::Neon;
 #[cfg(target_arch = "x86_64")]
 use pulp::x86::{V3, V4};
+use pulp::{Simd, WithSimd};
 
 use crate::sums::words::Words;
 
@@ -61,6 +62,19 @@ impl InstructionSet {
             Self::Avx512(_) => "avx512",
             #[cfg(target_arch = "aarch64")]
             Self::Neon(_) => "neon",
+        }
+    }
+
+    /// Runs a loop that is written in `pulp`'s vectors.
+    pub fn dispatch<W: WithSimd>(self, work: W) -> W::Output {
+        match self {
+            Self::Portable => work.with_simd(pulp::Scalar128b),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(simd) => Simd::vectorize(simd, work),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(simd) => Simd::vectorize(simd, work),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(simd) => Simd::vectorize(simd, work),
         }
     }
 

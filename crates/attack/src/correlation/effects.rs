@@ -3,16 +3,16 @@
 //! A bit at a sample is *stable* if a distance-of-means attack on that one bit and sample ranks the
 //! true key first, both on all traces and on a random 99% of them.
 
-use std::array::from_fn;
 use std::collections::HashSet;
 use std::sync::Mutex;
 
+use pulp::{Simd, WithSimd};
 use serde::Serialize;
-use sidelight_kernels::vectorized;
+use sidelight_kernels::InstructionSet;
 use sidelight_stats::distribution::student;
 use sidelight_traces::{SampleAxis, TraceSet};
 
-use super::{Hypotheses, LANES, Level};
+use super::{Hypotheses, LANES, Lanes, Level};
 use crate::sets::{Set, select};
 use crate::{Error, Orderings, Resources, Result, Subkey};
 
@@ -90,6 +90,29 @@ struct Win {
     standardised: f64,
 }
 
+/// The largest size of r/‖h‖ in each column, among the guesses but one.
+struct Rival<'a> {
+    correlations: &'a [Lanes],
+    inverse_norms: &'a [f32],
+    own: usize,
+}
+
+impl WithSimd for Rival<'_> {
+    type Output = Lanes;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> Lanes {
+        let mut highest = [0.0; LANES];
+        for (guess, (row, &inverse_norm)) in self.correlations.iter().zip(self.inverse_norms).enumerate() {
+            let factor = simd.splat_f32s(if guess == self.own { 0.0 } else { inverse_norm });
+            for (high, &value) in S::as_mut_simd_f32s(&mut highest).0.iter_mut().zip(S::as_simd_f32s(row).0) {
+                *high = simd.max_f32s(*high, simd.abs_f32s(simd.mul_f32s(value, factor)));
+            }
+        }
+        highest
+    }
+}
+
 /// The places where the true key is first and alone, and all of the first part's `followed` bit.
 fn wins(
     hypotheses: &Hypotheses,
@@ -105,21 +128,7 @@ fn wins(
             strip.correlations.chunks(256).zip(strip.inverse_norms.chunks(256)).enumerate()
         {
             // The difference of means is the regression's slope: r·‖x‖/‖h‖.
-            let rival = vectorized(
-                #[inline(always)]
-                move || {
-                    // Magnitudes are ordered as their bits are, and whole numbers have a vector maximum.
-                    let mut highest = [0; LANES];
-                    for (guess, (&correlations, &inverse_norm)) in
-                        correlations.iter().zip(inverse_norms).enumerate()
-                    {
-                        let factor = if guess == own { 0.0 } else { inverse_norm };
-                        highest =
-                            from_fn(|lane| (correlations[lane] * factor).abs().to_bits().max(highest[lane]));
-                    }
-                    highest.map(f32::from_bits)
-                },
-            );
+            let rival = InstructionSet::chosen().dispatch(Rival { correlations, inverse_norms, own });
             for (lane, column) in strip.columns.clone().enumerate() {
                 let correlation = f64::from(correlations[own][lane]);
                 let slope = correlation * f64::from(inverse_norms[own]);

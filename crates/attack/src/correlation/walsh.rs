@@ -61,11 +61,43 @@ impl WithSimd for Transform<'_> {
 }
 
 fn transform(rows: &mut [Lanes; 256]) {
-    match InstructionSet::chosen() {
-        InstructionSet::Portable => Transform(rows).with_simd(pulp::Scalar128b),
-        #[cfg(target_arch = "x86_64")]
-        InstructionSet::Avx2(simd) => Simd::vectorize(simd, Transform(rows)),
-        _ => pulp::Arch::new().dispatch(Transform(rows)),
+    InstructionSet::chosen().dispatch(Transform(rows));
+}
+
+/// Rows times a factor each. The vectors are spelled out, since with AVX-512 the compiler would gather across rows.
+enum Scale<'a> {
+    InPlace(&'a mut [Lanes], &'a [f32]),
+    /// Writes the products to the first rows, or adds them there.
+    Into {
+        out: &'a mut [Lanes],
+        rows: &'a [Lanes],
+        factors: &'a [f32],
+        adds: bool,
+    },
+}
+
+impl WithSimd for Scale<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        match self {
+            Self::InPlace(rows, factors) => {
+                for (row, &factor) in rows.iter_mut().zip(factors) {
+                    for value in S::as_mut_simd_f32s(row).0 {
+                        *value = simd.mul_f32s(*value, simd.splat_f32s(factor));
+                    }
+                }
+            }
+            Self::Into { out, rows, factors, adds } => {
+                for ((out, row), &factor) in out.iter_mut().zip(rows).zip(factors) {
+                    for (out, &value) in S::as_mut_simd_f32s(out).0.iter_mut().zip(S::as_simd_f32s(row).0) {
+                        let product = simd.mul_f32s(value, simd.splat_f32s(factor));
+                        *out = if adds { simd.add_f32s(*out, product) } else { product };
+                    }
+                }
+            }
+        }
     }
 }
 
@@ -121,22 +153,13 @@ impl Predictor {
         tiles.iter_mut().for_each(|tile| transform(&mut tile.0));
         let levels =
             self.terms.iter().zip(correlations.as_chunks_mut::<256>().0).zip(self.inverse_norms.chunks(256));
-        for ((terms, rows), inverse_norms) in levels {
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (index, (tile, spectrum)) in terms.iter().enumerate() {
-                        for ((row, sums), factor) in rows.iter_mut().zip(&tiles[*tile].0).zip(spectrum) {
-                            let before = if index == 0 { [0.0; LANES] } else { *row };
-                            *row = from_fn(|lane| before[lane] + sums[lane] * factor);
-                        }
-                    }
-                    transform(rows);
-                    for (row, factor) in rows.iter_mut().zip(inverse_norms) {
-                        *row = from_fn(|lane| row[lane] * factor);
-                    }
-                },
-            );
+        let set = InstructionSet::chosen();
+        for ((terms, out), inverse_norms) in levels {
+            for (index, (tile, factors)) in terms.iter().enumerate() {
+                set.dispatch(Scale::Into { out, rows: &tiles[*tile].0, factors, adds: index > 0 });
+            }
+            transform(out);
+            set.dispatch(Scale::InPlace(out, inverse_norms));
         }
     }
 }

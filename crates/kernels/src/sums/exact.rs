@@ -14,7 +14,7 @@ use bytemuck::zeroed_vec;
 
 use super::short::{Add, Planes, Short};
 use super::tile::Tile;
-use super::words::{Narrow, Wide, lane};
+use super::words::{Narrow, Wide, by_column, lane};
 use super::{Aligned, CHUNK, Cells, Shape, lanewise};
 use crate::Grouping;
 use crate::isa::InstructionSet;
@@ -64,7 +64,7 @@ impl Ledger {
                 values[at] = bottom + f64::from(tops[at]) * 65536.0;
             }
         }
-        lanewise(|column| values[lane(column)])
+        by_column(values)
     }
 
     #[inline(always)]

@@ -17,6 +17,13 @@ pub(crate) const fn lane(column: usize) -> usize {
     (column & 4) * 4 + column / 8 * 4 + (column & 3)
 }
 
+/// Values in unpack order, by column. Moving whole fours keeps the compiler from gathering single lanes.
+#[inline(always)]
+pub(crate) fn by_column(lanes: [f64; CHUNK]) -> [f64; CHUNK] {
+    let [a, b, c, d, e, f, g, h]: [[f64; 4]; 8] = cast(lanes);
+    cast([a, e, b, f, c, g, d, h])
+}
+
 pub(crate) trait Words: pulp::Simd {
     /// One register.
     type Vector: Pod;
