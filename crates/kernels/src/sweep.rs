@@ -2,7 +2,8 @@
 //!
 //! Where the accumulators are small beside the data, each thread takes its own rows and the states
 //! merge. Where they are large, each thread takes strips of columns and nothing is held twice.
-//! Either way, columns go in as many windows as the budget needs.
+//! Either way, columns go in as many windows as the budget needs. A set that can be had whole needs only
+//! the states of the strips at hand.
 
 use std::ops::Range;
 
@@ -79,7 +80,6 @@ pub fn sweep<J: Sweep>(
     }
     let lends =
         |rows| Result::Ok(with_samples!(set.read(0..rows, 0..columns.min(1))?, values => values.is_view()));
-
     let by_rows = are_copies_cheap(rows * sample_bytes, state_bytes, threads)
         && state_bytes * NARROWEST * threads <= state_budget;
     let block_rows = if by_rows { rows_for_classes(job.classes()) } else { LONGEST_BLOCK }.min(rows.max(1));
