@@ -122,10 +122,10 @@ def test_labels_from_arrays(read, tmp_path, labels):
     assert np.array_equal(read("a.npy", "--labels", "l.npy")["labels"], GROUPS)
 
 
-@pytest.mark.parametrize("dtype", ["u1", "u2", "i2"])
-def test_only_the_numbers_that_occur_are_classes(run_json, tmp_path, dtype):
-    np.save(tmp_path / "l.npy", np.where(GROUPS == GROUPS[0], 200, 7).astype(dtype))
-    assert run_json("detect", "a.npy", "--labels", "l.npy")["health"]["groups"][0]["labels"] == ["7", "200"]
+@pytest.mark.parametrize(("dtype", "high"), [("u1", 200), ("u2", 200), ("i2", 200), ("u2", 65535)])
+def test_only_the_numbers_that_occur_are_classes(run_json, tmp_path, dtype, high):
+    np.save(tmp_path / "l.npy", np.where(GROUPS == GROUPS[0], high, 7).astype(dtype))
+    assert run_json("detect", "a.npy", "--labels", "l.npy")["health"]["groups"][0]["labels"] == ["7", str(high)]
 
 
 def test_spellings_of_one_word_are_one_class(read, error, tmp_path):

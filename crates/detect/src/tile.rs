@@ -74,7 +74,6 @@ pub struct Tile<'a> {
     partition: RefCell<(usize, PowerSums)>,
     totals: RefCell<HashMap<(usize, usize), Array1<f64>>>,
     scores: RefCell<HashMap<(usize, usize), Rc<Score>>>,
-    scatters: RefCell<HashMap<usize, Vec<f64>>>,
 }
 
 impl<'a> Tile<'a> {
@@ -96,7 +95,6 @@ impl<'a> Tile<'a> {
             partition: RefCell::default(),
             totals: RefCell::default(),
             scores: RefCell::default(),
-            scatters: RefCell::default(),
         }
     }
 
@@ -152,10 +150,9 @@ impl<'a> Tile<'a> {
         let sums =
             self.sums.accumulator().filter(|_| !variable.is_partial() && variable.occupied() == occupied)?;
         let (traces, score) = (variable.traces(), self.score(variable, 1));
-        let (slot, mut scatters) = (self.layout.slot(variable), self.scatters.borrow_mut());
-        let scatter = scatters.entry(slot).or_insert_with(|| {
-            sums.scatter_of_means(slot, slice((self.total(variable, 1) / traces).view()), self.local.clone())
-        });
+        let means = self.total(variable, 1) / traces;
+        let scatter =
+            sums.scatter_of_means(self.layout.slot(variable), slice(means.view()), self.local.clone());
         Some(
             scatter
                 .iter()

@@ -79,11 +79,15 @@ impl Labels {
         Ok(Self { name: name.to_owned(), classes, names, values: None })
     }
 
-    /// Small whole numbers serve as their own classes, with no hashing.
+    /// Small whole numbers serve as their own classes, with no hashing, unless a table of them outweighs the traces.
     fn from_codes(name: &str, codes: Vec<u32>) -> Result<Self> {
+        let table = codes.iter().copied().max().map_or(0, |last| last as usize + 1);
+        if table > codes.len().max(256) {
+            return Self::from_numbers(name, codes.into_iter().map(f64::from));
+        }
         // Codes that no trace has get the first trace's value, and so merge with its class.
         let unused = codes.first().map_or(0.0, |&first| first.into());
-        let mut values = vec![unused; codes.iter().copied().max().map_or(0, |last| last as usize + 1)];
+        let mut values = vec![unused; table];
         codes.iter().for_each(|&code| values[code as usize] = code.into());
         Self::numbered(name, codes, values)
     }

@@ -66,7 +66,7 @@ impl Running {
         const LANE: u32 = LANES as u32 - 1;
         let (candidates, mut highest) = (self.peaks.len(), 0);
         for (guess, peak) in self.peaks.iter_mut().enumerate() {
-            let (strength, least) = (strip.strength(guess, candidates), f32::from_bits((*peak >> 32) as u32));
+            let (strength, least) = (strip.strength(guess, candidates), strength_of(*peak) as f32);
             // Few strips hold a guess's peak, and comparing is much cheaper than finding the greatest.
             if strength.iter().fold(true, |all, &strength| all & (strength < least)) {
                 continue;

@@ -223,17 +223,9 @@ impl Aes {
     }
 
     /// Takes the state at one [position](Step::position) to an earlier one.
-    pub fn backward(&self, mut state: Block, mut at: usize, to: usize) -> Block {
-        while at > to {
-            let round = (at - 1).div_ceil(4);
-            if at % 4 == 1 && at >= to + 4 && round < self.rounds {
-                // As in `forward`.
-                let unmixed = each_column(xor(state, self.round_keys[round]), unmix);
-                state = substitute(unshift_rows(unmixed), &INVERSE_SBOX);
-                at -= 4;
-                continue;
-            }
-            at -= 1;
+    pub fn backward(&self, mut state: Block, from: usize, to: usize) -> Block {
+        for at in (to..from).rev() {
+            let round = at.div_ceil(4);
             state = match at % 4 {
                 0 => xor(state, self.round_keys[round]),
                 1 => substitute(state, &INVERSE_SBOX),

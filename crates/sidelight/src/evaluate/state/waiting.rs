@@ -91,7 +91,6 @@ impl Waiting {
         for (ours, theirs) in self.texts.iter_mut().zip([&capture.plaintext, &capture.ciphertext]) {
             ours.extend(theirs.iter().flatten());
         }
-
         Ok(true)
     }
 
